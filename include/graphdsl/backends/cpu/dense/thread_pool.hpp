@@ -1,0 +1,172 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <thread>
+
+#include "graphdsl/backends/cpu/dense/float_mode.hpp"
+
+namespace graphdsl::cpu::detail {
+
+/// Runs loops on the calling thread and `size() - 1` workers, without allocating.
+///
+/// Each thread starts on its own share of the tasks, so that it meets the same data from one step
+/// to the next, and then helps with the others'. The caller never waits for a worker to wake up.
+/// One loop runs at a time, and a task must neither throw nor start another.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads) : size_(threads < 1 ? 1 : threads), slots_(new Slot[size_]) {
+    try {
+      for (int t = 1; t < size_; ++t) slots_[t].worker = std::thread([this, t] { serve(t); });
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { stop(); }
+
+  [[nodiscard]] int size() const { return size_; }
+
+  /// Calls `body(task, thread)` for each task in [0, count), where thread is in [0, size()).
+  template <class Body>
+  void parallel_for(std::int64_t count, const Body& body) {
+    run(count, &body, [](const void* erased, std::int64_t task, int thread) {
+      (*static_cast<const Body*>(erased))(task, thread);
+    });
+  }
+
+  /// Calls `body(begin, end, thread)` on ranges that cover [0, count) and begin at multiples of
+  /// `grain`, the least work worth sharing. Less than two grains stay on the calling thread.
+  template <class Body>
+  void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
+    if (count <= 0) return;
+    const std::int64_t grains = count / grain;
+    const std::int64_t most = size_ == 1 ? 1 : size_ * tasks_per_thread;
+    const std::int64_t tasks = grains < 2 ? 1 : grains < most ? grains : most;
+    parallel_for(tasks, [&](std::int64_t task, int thread) {
+      const std::int64_t end = task + 1 == tasks ? count : grains * (task + 1) / tasks * grain;
+      body(grains * task / tasks * grain, end, thread);
+    });
+  }
+
+ private:
+  using Invoke = void (*)(const void* body, std::int64_t task, int thread);
+
+  struct alignas(64) Slot {
+    std::atomic<std::int64_t> next{0};
+    std::int64_t end = 0;
+    std::thread worker;
+  };
+
+  static constexpr std::int64_t tasks_per_thread = 4;
+  static constexpr std::chrono::microseconds spin_time{200};
+  static constexpr int open = 1 << 30;
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  /// Whether `ready()` came true within the time for which spinning beats sleeping.
+  template <class Ready>
+  static bool spin_until(const Ready& ready) {
+    std::chrono::steady_clock::time_point deadline;
+    for (int round = 0;; ++round) {
+      for (int i = 0; i < 64; ++i) {
+        if (ready()) return true;
+        relax();
+      }
+      const auto now = std::chrono::steady_clock::now();
+      if (round == 0) deadline = now + spin_time;
+      if (now > deadline) return false;
+    }
+  }
+
+  void run(std::int64_t count, const void* body, Invoke invoke) {
+    if (size_ == 1 || count < 2) {
+      for (std::int64_t task = 0; task < count; ++task) invoke(body, task, 0);
+    } else {
+      share(count, body, invoke);
+    }
+  }
+
+  [[gnu::noinline]] void share(std::int64_t count, const void* body, Invoke invoke) {
+    body_ = body;
+    invoke_ = invoke;
+    mode_ = FloatMode::current();
+    for (int t = 0; t < size_; ++t) {
+      slots_[t].next.store(count * t / size_, std::memory_order_relaxed);
+      slots_[t].end = count * (t + 1) / size_;
+    }
+    gate_.store(open, std::memory_order_release);
+    announce();
+    drain(0);
+    gate_.fetch_sub(open);
+    if (spin_until([this] { return gate_.load(std::memory_order_acquire) == 0; })) return;
+    for (int inside = gate_.load(); inside != 0; inside = gate_.load()) gate_.wait(inside);
+  }
+
+  void drain(int thread) {
+    for (int i = 0; i < size_; ++i) {
+      Slot& slot = slots_[(thread + i) % size_];
+      while (slot.next.load(std::memory_order_relaxed) < slot.end) {
+        const std::int64_t task = slot.next.fetch_add(1, std::memory_order_relaxed);
+        if (task < slot.end) invoke_(body_, task, thread);
+      }
+    }
+  }
+
+  /// Joins the current loop, unless it is already over.
+  bool enter() {
+    for (int gate = gate_.load(); gate >= open;) {
+      if (gate_.compare_exchange_weak(gate, gate + 1)) return true;
+    }
+    return false;
+  }
+
+  void serve(int thread) {
+    for (unsigned seen = 0;;) {
+      if (!spin_until([&] { return epoch_.load(std::memory_order_relaxed) != seen; })) {
+        epoch_.wait(seen);
+      }
+      seen = epoch_.load();
+      if (stopping_.load()) return;
+      if (!enter()) continue;
+      mode_.apply();
+      drain(thread);
+      if (gate_.fetch_sub(1) == 1) gate_.notify_one();
+    }
+  }
+
+  void announce() {
+    epoch_.fetch_add(1);
+    epoch_.notify_all();
+  }
+
+  void stop() {
+    if (size_ == 1) return;
+    stopping_.store(true);
+    announce();
+    for (int t = 1; t < size_; ++t) {
+      if (slots_[t].worker.joinable()) slots_[t].worker.join();
+    }
+  }
+
+  int size_;
+  std::unique_ptr<Slot[]> slots_;
+  const void* body_ = nullptr;
+  Invoke invoke_ = nullptr;
+  FloatMode mode_;
+  std::atomic<bool> stopping_{false};
+  std::atomic<unsigned> epoch_{0};
+  std::atomic<int> gate_{0};  // `open` while workers may join, plus the number that have
+};
+
+}  // namespace graphdsl::cpu::detail
