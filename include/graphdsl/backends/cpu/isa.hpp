@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+
+/// Marks a function that handles vectors, so that it takes on its caller's instruction set.
+#define GRAPHDSL_INLINE [[gnu::always_inline]] inline
+/// The same for a lambda. It follows the parameter list.
+#define GRAPHDSL_INLINE_LAMBDA __attribute__((always_inline))
+
+#if defined(__x86_64__)
+#define GRAPHDSL_AVX2 [[gnu::target("avx2,fma")]]
+#if defined(__clang__)
+#define GRAPHDSL_AVX512 \
+  [[gnu::target("avx2,fma,avx512f,avx512vl,avx512dq,avx512bw"), clang::min_vector_width(512)]]
+#else
+#define GRAPHDSL_AVX512 [[gnu::target("avx2,fma,avx512f,avx512vl,avx512dq,avx512bw")]]
+#endif
+#endif
+
+namespace graphdsl::cpu {
+
+/// The vector instructions that kernels may use. The baseline is SSE2 on x86-64 and NEON on Arm.
+enum class Isa : std::uint8_t { baseline, avx2, avx512 };
+
+/// The widest instruction set that this processor has. It has all narrower ones too.
+inline Isa best_isa() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::baseline;
+  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  return wide ? Isa::avx512 : Isa::avx2;
+#else
+  return Isa::baseline;
+#endif
+}
+
+namespace detail {
+
+// A tag's `run<Kernel>(args...)` is `Kernel::run<Tag>(args...)`, which must be GRAPHDSL_INLINE,
+// compiled for the tag's instructions. So no -march flag is needed.
+
+struct Baseline {
+  static constexpr Isa isa = Isa::baseline;
+  static constexpr int bytes = 16;
+#if defined(__aarch64__)
+  static constexpr int registers = 32;
+#else
+  static constexpr int registers = 16;
+#endif
+  template <class Kernel, class... Args>
+  [[gnu::noinline]] static void run(Args... args) {
+    Kernel::template run<Baseline>(args...);
+  }
+};
+
+#if defined(__x86_64__)
+struct Avx2 {
+  static constexpr Isa isa = Isa::avx2;
+  static constexpr int bytes = 32;
+  static constexpr int registers = 16;
+  template <class Kernel, class... Args>
+  GRAPHDSL_AVX2 [[gnu::noinline, gnu::flatten]] static void run(Args... args) {
+    Kernel::template run<Avx2>(args...);
+  }
+};
+
+struct Avx512 {
+  static constexpr Isa isa = Isa::avx512;
+  static constexpr int bytes = 64;
+  static constexpr int registers = 32;
+  template <class Kernel, class... Args>
+  GRAPHDSL_AVX512 [[gnu::noinline, gnu::flatten]] static void run(Args... args) {
+    Kernel::template run<Avx512>(args...);
+  }
+};
+#endif
+
+/// `choose(tag)` for the tag of `isa`. The call itself gets no wider instructions.
+template <class Choose>
+constexpr decltype(auto) with_isa([[maybe_unused]] Isa isa, const Choose& choose) {
+#if defined(__x86_64__)
+  if (isa == Isa::avx512) return choose(Avx512{});
+  if (isa == Isa::avx2) return choose(Avx2{});
+#endif
+  return choose(Baseline{});
+}
+
+/// `Kernel::run`, compiled for `isa`, as a function of `Args...`.
+template <class Kernel, class... Args>
+constexpr auto kernel_for([[maybe_unused]] Isa isa) -> void (*)(Args...) {
+#if defined(__x86_64__)
+  if (isa == Isa::avx512) return &Avx512::run<Kernel, Args...>;
+  if (isa == Isa::avx2) return &Avx2::run<Kernel, Args...>;
+#endif
+  return &Baseline::run<Kernel, Args...>;
+}
+
+/// Runs `Kernel::run` with the instructions of `isa`. Arguments go by value.
+template <class Kernel, class... Args>
+void dispatch(Isa isa, Args... args) {
+  kernel_for<Kernel, Args...>(isa)(args...);
+}
+
+}  // namespace detail
+}  // namespace graphdsl::cpu
