@@ -1,0 +1,222 @@
+#pragma once
+
+#include <cstddef>
+#include <limits>
+
+#include "graphdsl/backends/cpu/simd.hpp"
+
+// Elementary functions of vectors. The f32 ones are minimax polynomials, whose errors docs/cpu.md
+// states. The f64 ones go lane by lane through the C library.
+
+namespace graphdsl::cpu::detail {
+
+template <class Tag>
+using Floats = Vec<float, Tag>;
+template <class Tag>
+using Doubles = Vec<double, Tag>;
+
+template <class T, class Function>
+[[gnu::noinline]] void map_in_place(T* values, int count, Function function) {
+  for (int i = 0; i < count; ++i) values[i] = static_cast<T>(function(values[i]));
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> each_lane(const Vec<T, Tag>& x, double (*function)(double)) {
+  T values[Vec<T, Tag>::lanes];
+  x.store(values);
+  map_in_place(values, Vec<T, Tag>::lanes, function);
+  return Vec<T, Tag>::load(values);
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE typename Vec<T, Tag>::Bits sign_bit(const Vec<T, Tag>& x) {
+  using Bits = typename Vec<T, Tag>::Bits;
+  return x.template as<Bits>() & Bits::splat(typename Bits::Lane{1} << (8 * sizeof(T) - 1));
+}
+
+/// `x` with the bits of `sign` flipped.
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> flip(const Vec<T, Tag>& x, const typename Vec<T, Tag>::Bits& sign) {
+  return (x.template as<typename Vec<T, Tag>::Bits>() ^ sign).template as<Vec<T, Tag>>();
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> abs(const Vec<T, Tag>& x) {
+  return flip(x, sign_bit(x));
+}
+
+/// To the nearest integer, and ties to the even one.
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> round(const Vec<T, Tag>& x) {
+  const auto whole = Vec<T, Tag>::splat(1 / std::numeric_limits<T>::epsilon());
+  const auto size = abs(x);
+  return select(size < whole, flip(size + whole - whole, sign_bit(x)), x);
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> floor(const Vec<T, Tag>& x) {
+  const auto nearest = round(x);
+  return select(x < nearest, nearest - Vec<T, Tag>::splat(1), nearest);
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> ceil(const Vec<T, Tag>& x) {
+  return -floor(-x);
+}
+
+/// Horner's rule, highest power first.
+template <class Tag, class... Rest>
+GRAPHDSL_INLINE Floats<Tag> polynomial(const Floats<Tag>& x, float highest, Rest... rest) {
+  auto sum = Floats<Tag>::splat(highest);
+  ((sum = fma(sum, x, Floats<Tag>::splat(rest))), ...);
+  return sum;
+}
+
+/// Adding this rounds a small float to an integer, which then stands in the low bits of the sum.
+inline constexpr float integer_shift = 0x1.8p23F;
+
+/// exp(x) as 2^n (1 + fraction), for x in a range that the caller has bounded.
+template <class Tag>
+struct SplitExp {
+  using V = Floats<Tag>;
+  typename V::Bits n;  // Only the low nine bits count.
+  V fraction;
+
+  GRAPHDSL_INLINE explicit SplitExp(const V& x) {
+    const V shifted = fma(x, V::splat(1.44269504F), V::splat(integer_shift));
+    const V whole = shifted - V::splat(integer_shift);
+    const V r = fma(whole, V::splat(2.12194440e-4F), fma(whole, V::splat(-0.693359375F), x));
+    const V tail = polynomial(r, 0.0013882515F, 0.008366538F, 0.0416672F, 0.16666543F, 0.49999997F);
+    n = shifted.template as<typename V::Bits>();
+    fraction = fma(r * r, tail, r);
+  }
+  /// 2^(n + by), which is zero for n + by = -127.
+  GRAPHDSL_INLINE V power(int by) const {
+    return ((n + V::Bits::splat(127 + by)) << 23).template as<V>();
+  }
+};
+
+/// Results below 1.5 times the least normal number may come out as zero.
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> exp(const Floats<Tag>& x) {
+  using V = Floats<Tag>;
+  const SplitExp<Tag> e{lesser_of(V::splat(89), greater_of(V::splat(-87.3F), x))};
+  // 2^128 is no float, so one factor of two goes with the fraction.
+  return fma(e.fraction, V::splat(2), V::splat(2)) * e.power(-1);
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> expm1(const Floats<Tag>& x) {
+  using V = Floats<Tag>;
+  const SplitExp<Tag> e{lesser_of(V::splat(89), greater_of(V::splat(-20), x))};
+  const V half = e.power(-1);
+  const V result = fma(half, e.fraction, half - V::splat(0.5F)) * V::splat(2);
+  return select(abs(x) < V::splat(0x1p-25F), x, result);
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> tanh(const Floats<Tag>& x) {
+  using V = Floats<Tag>;
+  const V size = lesser_of(V::splat(10), abs(x));
+  const SplitExp<Tag> e{size + size};
+  const V power = e.power(0);
+  const V grown = fma(power, e.fraction, power - V::splat(1));
+  return flip(grown / (grown + V::splat(2)), sign_bit(x));
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> sigmoid(const Vec<T, Tag>& x) {
+  const auto one = Vec<T, Tag>::splat(1);
+  return one / (one + exp(-x));
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> log(const Floats<Tag>& x) {
+  using V = Floats<Tag>;
+  using Ints = typename V::Mask;
+  using Limits = std::numeric_limits<float>;
+  const Ints tiny = x < V::splat(Limits::min());
+  const V normal = select(tiny, x * V::splat(0x1p23F), x);
+  // x = 2^n (1 + f), with 1 + f between the square roots of a half and of two.
+  const auto root_of_half = V::Bits::splat(0x3f3504f3);
+  const auto offset = normal.template as<typename V::Bits>() - root_of_half;
+  const V n = ((offset.template as<Ints>() >> 23) - (tiny & Ints::splat(23))).template to<V>();
+  const V f = ((offset & V::Bits::splat(0x7fffff)) + root_of_half).template as<V>() - V::splat(1);
+  const V tail = polynomial(f, -0.0763443F, 0.1276155F, -0.13160194F, 0.14201762F, -0.16623357F,
+                            0.20001227F, -0.25000823F, 0.3333333F, -0.5F);
+  const V small = fma(f * f, tail, n * V::splat(-2.12194440e-4F)) + f;
+  const V finite = fma(n, V::splat(0.693359375F), small);
+  const V positive = select(x < V::splat(Limits::infinity()), finite, x);
+  const V other =
+      select(x.equals(V{}), V::splat(-Limits::infinity()), V::splat(Limits::quiet_NaN()));
+  return select(V{} < x, positive, other);
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> log1p(const Floats<Tag>& x) {
+  using V = Floats<Tag>;
+  const V sum = x + V::splat(1);
+  const V lost = (x - (sum - V::splat(1))) / sum;  // NaN at -1 and at infinity
+  return log(sum) + select(lost.equals(lost), lost, V{});
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> erf(const Floats<Tag>& x) {
+  using V = Floats<Tag>;
+  const V size = lesser_of(V::splat(4), abs(x));
+  const V excess = polynomial(size * size, 7.853858e-05F, -0.00080101925F, 0.0051883277F,
+                              -0.026853811F, 0.112835854F, -0.37612626F, 0.12837917F);
+  const SplitExp<Tag> erfc{polynomial(size - V::splat(1), 0.0001855749F, -0.0018261664F,
+                                      0.009890896F, -0.04150069F, -0.8431183F, -2.6389668F,
+                                      -1.8496056F)};
+  const V power = erfc.power(0);
+  const V far = V::splat(1) - fma(power, erfc.fraction, power);
+  return flip(select(size < V::splat(1), fma(size, excess, size), far), sign_bit(x));
+}
+
+/// sin(x + quarters * pi / 2), for quarters of 0 or 1.
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> sine(const Floats<Tag>& x, float quarters, double (*exact)(double)) {
+  using V = Floats<Tag>;
+  const V offset = V::splat(quarters / 2);
+  const V shifted = fma(x, V::splat(0.318309886F), offset) + V::splat(integer_shift);
+  const V turns = shifted - V::splat(integer_shift) - offset;
+  // Pi in parts so short that their products with `turns` are exact.
+  V r = fma(turns, V::splat(-3.140625F), x);
+  r = fma(turns, V::splat(-0.0009670257568359375F), r);
+  r = fma(turns, V::splat(-6.2771141529083251953e-07F), r);
+  r = fma(turns, V::splat(-1.2154201256553420762e-10F), r);
+  const V square = r * r;
+  const V tail = polynomial(square, -2.3908418e-08F, 2.7526576e-06F, -0.00019840893F, 0.008333331F,
+                            -0.16666667F);
+  const V near = flip(fma(r * square, tail, r), shifted.template as<typename V::Bits>() << 31);
+  const auto far = V::splat(200) < abs(x);
+  return sum_lanes(far) == 0 ? near : select(far, each_lane(x, exact), near);
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> sin(const Floats<Tag>& x) {
+  return sine(x, 0, [](double v) { return __builtin_sin(v); });
+}
+
+template <class Tag>
+GRAPHDSL_INLINE Floats<Tag> cos(const Floats<Tag>& x) {
+  return sine(x, 1, [](double v) { return __builtin_cos(v); });
+}
+
+#define GRAPHDSL_FROM_LIBM(name)                                       \
+  template <class Tag>                                                 \
+  GRAPHDSL_INLINE Doubles<Tag> name(const Doubles<Tag>& x) {           \
+    return each_lane(x, [](double v) { return __builtin_##name(v); }); \
+  }
+GRAPHDSL_FROM_LIBM(exp)
+GRAPHDSL_FROM_LIBM(expm1)
+GRAPHDSL_FROM_LIBM(log)
+GRAPHDSL_FROM_LIBM(log1p)
+GRAPHDSL_FROM_LIBM(tanh)
+GRAPHDSL_FROM_LIBM(erf)
+GRAPHDSL_FROM_LIBM(sin)
+GRAPHDSL_FROM_LIBM(cos)
+#undef GRAPHDSL_FROM_LIBM
+
+}  // namespace graphdsl::cpu::detail
