@@ -1,0 +1,67 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <graphdsl/core/dtype.hpp>
+#include <graphdsl/core/vec.hpp>
+#include <string_view>
+
+namespace graphdsl {
+
+/// A string literal as a template argument, as in `feed<"x">`.
+template <std::size_t Size>
+struct Name {
+  char characters[Size];
+
+  constexpr Name(const char (&literal)[Size]) : characters{} {
+    for (std::size_t i = 0; i < Size; ++i) characters[i] = literal[i];
+  }
+  constexpr operator std::string_view() const { return {characters, Size - 1}; }
+};
+
+namespace detail {
+
+/// A string that can be built during compilation, which fmt and Clang's std::string cannot.
+class Text {
+ public:
+  constexpr Text& operator<<(std::string_view part) {
+    characters_.append(part.data(), static_cast<int>(part.size()));
+    return *this;
+  }
+  constexpr Text& operator<<(const char* part) { return *this << std::string_view{part}; }
+  constexpr Text& operator<<(DType dtype) { return *this << name_of(dtype); }
+
+  template <std::integral T>
+  constexpr Text& operator<<(T number) {
+    char digits[21]{};
+    int first = 21;
+    const bool negative = number < T{1} && number != T{0};
+    auto rest = static_cast<unsigned long long>(number);
+    if (negative) rest = 0 - rest;
+    do digits[--first] = static_cast<char>('0' + rest % 10);
+    while ((rest /= 10) != 0);
+    if (negative) digits[--first] = '-';
+    characters_.append(digits + first, 21 - first);
+    return *this;
+  }
+
+  constexpr std::string_view view() const {
+    return {characters_.data(), static_cast<std::size_t>(characters_.size())};
+  }
+  constexpr operator std::string_view() const { return view(); }
+  constexpr bool empty() const { return characters_.empty(); }
+
+ private:
+  Vec<char> characters_;
+};
+
+/// Joins strings, integers, dtypes, shapes and tensor types.
+template <class... Parts>
+constexpr Text message(const Parts&... parts) {
+  Text text;
+  (text << ... << parts);
+  return text;
+}
+
+}  // namespace detail
+}  // namespace graphdsl

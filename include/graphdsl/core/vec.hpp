@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <type_traits>
+
+namespace graphdsl::detail {
+
+/// Copies in one step of Clang's constexpr budget, where a loop would take two for each element.
+template <class T>
+constexpr void copy_elements(const T* from, std::ptrdiff_t count, T* to) {
+#ifdef __clang__
+  if constexpr (std::is_trivially_copyable_v<T>) {
+    if (count > 0) __builtin_memcpy(to, from, static_cast<std::size_t>(count) * sizeof(T));
+  } else
+#endif
+  {
+    for (std::ptrdiff_t i = 0; i < count; ++i) to[i] = from[i];
+  }
+}
+
+/// A growable array that takes a fraction of std::vector's constexpr steps.
+///
+/// It can also borrow constant storage, which is how a captured program is read in place.
+/// Copying a borrowed array gives one that owns its elements.
+template <class T, class Index = int>
+class Vec {
+ public:
+  constexpr Vec() = default;
+  constexpr Vec(Index count, const T& value) { resize(count, value); }
+  constexpr Vec(std::initializer_list<T> values) {
+    append(values.begin(), static_cast<Index>(values.size()));
+  }
+  constexpr Vec(const Vec& other) { append(other.data_, other.size_); }
+  constexpr Vec(Vec&& other) noexcept
+      : data_{other.data_}, size_{other.size_}, capacity_{other.capacity_} {
+    other.data_ = nullptr;
+    other.size_ = other.capacity_ = 0;
+  }
+  constexpr Vec& operator=(Vec other) noexcept {
+    const Vec replaced{data_, size_, capacity_};
+    data_ = other.data_, size_ = other.size_, capacity_ = other.capacity_;
+    other.capacity_ = 0;
+    return *this;
+  }
+  constexpr ~Vec() {
+    if (capacity_ > 0) delete[] data_;
+  }
+
+  /// A view of `count` elements that outlive it. Keep it const.
+  static constexpr Vec borrow(const T* elements, Index count) {
+    return Vec{const_cast<T*>(elements), count, 0};
+  }
+
+  constexpr Index size() const { return size_; }
+  constexpr bool empty() const { return size_ == 0; }
+  constexpr T* data() { return data_; }
+  constexpr const T* data() const { return data_; }
+  constexpr T* begin() { return data_; }
+  constexpr T* end() { return data_ + size_; }
+  constexpr const T* begin() const { return data_; }
+  constexpr const T* end() const { return data_ + size_; }
+  constexpr T& operator[](Index i) { return data_[i]; }
+  constexpr const T& operator[](Index i) const { return data_[i]; }
+  constexpr T& back() { return data_[size_ - 1]; }
+  constexpr const T& back() const { return data_[size_ - 1]; }
+
+  /// Returns the new element's index.
+  constexpr Index push(T value) {
+    if (size_ >= capacity_) reserve(size_ < 4 ? 4 : 2 * size_);
+    return data_[size_] = static_cast<T&&>(value), size_++;
+  }
+  constexpr T pop() { return static_cast<T&&>(data_[--size_]); }
+  constexpr void clear() { size_ = 0; }
+
+  /// Returns the index of the first new element. `elements` must not point into this array.
+  constexpr Index append(const T* elements, Index count) {
+    if (count == 0) return size_;
+    if (size_ + count > capacity_) reserve(count > size_ ? size_ + count : 2 * size_);
+    copy_elements(elements, count, data_ + size_);
+    return (size_ += count) - count;
+  }
+  constexpr Index append(const Vec& other) { return append(other.data_, other.size_); }
+
+  constexpr void resize(Index count, const T& value = T{}) {
+    if (count > capacity_) reserve(count > 2 * size_ ? count : 2 * size_);
+    for (Index i = size_; i < count; ++i) data_[i] = value;
+    size_ = count;
+  }
+
+  constexpr void reserve(Index count) {
+    if (count <= capacity_ || count < size_) return;
+    T* grown = new T[static_cast<std::size_t>(count)];
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      copy_elements(data_, size_, grown);
+    } else {
+      for (Index i = 0; i < size_; ++i) grown[i] = static_cast<T&&>(data_[i]);
+    }
+    if (capacity_ > 0) delete[] data_;
+    data_ = grown, capacity_ = count;
+  }
+
+  /// The position of the first element equal to `value`, or -1.
+  constexpr Index find(const T& value) const {
+    for (Index i = 0; i < size_; ++i)
+      if (data_[i] == value) return i;
+    return -1;
+  }
+
+ private:
+  constexpr Vec(T* data, Index size, Index capacity)
+      : data_{data}, size_{size}, capacity_{capacity} {}
+
+  T* data_ = nullptr;
+  Index size_ = 0;
+  Index capacity_ = 0;
+};
+
+}  // namespace graphdsl::detail

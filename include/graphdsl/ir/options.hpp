@@ -1,0 +1,62 @@
+#pragma once
+
+#include <graphdsl/core/dtype.hpp>
+
+namespace graphdsl {
+
+/// How the gradients of several batches are combined into one update.
+enum class Accumulate : u8 { sum, mean };
+
+/// Which forward ops are computed again for the backward pass. `none` leaves the choice to scopes.
+enum class Recompute : u8 { none, norms, all, standard, pipeline };
+
+/// What is done to a whole program: `capture<Options{...}>(fn)` or `build(fn, Options{...})`.
+struct Options {
+  i64 batches_per_run = 1;
+  i64 accumulation = 1;  ///< Batches whose gradients make one update.
+  Accumulate accumulate = Accumulate::sum;
+  bool decompose_sums = false;
+  Recompute recompute = Recompute::none;
+  bool in_place = true;
+  bool fold_constants = true;
+  bool share_subexpressions = true;
+  bool drop_dead_code = true;
+  bool pipeline = false;
+  i64 replicas = 1;
+};
+
+/// Which of the values that a run stores to an output reach the host.
+struct Keep {
+  enum Kind : u8 { all_values, last_value, sum_of_values, every_nth };
+  Kind kind = all_values;
+  i64 period = 1;
+
+  static constexpr Keep all() { return {}; }
+  static constexpr Keep last() { return {last_value}; }
+  static constexpr Keep sum() { return {sum_of_values}; }
+  /// Values n, 2n, and so on; n must divide their number.
+  static constexpr Keep every(i64 n) { return {every_nth, n}; }
+};
+
+/// The value of a variable when a session starts. Make one with the functions in `gd::init`.
+struct Init {
+  enum Kind : u8 { full, normal, uniform, required, data, seed, copy };
+  Kind kind = full;
+  f64 a = 0;      ///< The value, the mean or the lower bound.
+  f64 b = 0;      ///< The standard deviation or the upper bound.
+  i64 where = 0;  ///< An offset into the program's data, or the earlier variable to copy.
+};
+
+namespace init {
+
+inline constexpr Init zeros{};
+inline constexpr Init ones{Init::full, 1};
+/// Running before the variable is set or loaded is an error.
+inline constexpr Init required{Init::required};
+
+constexpr Init full(f64 value) { return {Init::full, value}; }
+constexpr Init normal(f64 deviation, f64 mean = 0) { return {Init::normal, mean, deviation}; }
+constexpr Init uniform(f64 low, f64 high) { return {Init::uniform, low, high}; }
+
+}  // namespace init
+}  // namespace graphdsl

@@ -1,0 +1,205 @@
+#pragma once
+
+#include <bit>
+#include <graphdsl/core/shape.hpp>
+#include <graphdsl/core/site.hpp>
+#include <graphdsl/core/vec.hpp>
+#include <graphdsl/ir/attributes.hpp>
+#include <graphdsl/ir/op.hpp>
+#include <graphdsl/ir/options.hpp>
+#include <string_view>
+
+namespace graphdsl::ops {
+struct Backward;
+class AnyTensorList;
+}  // namespace graphdsl::ops
+
+namespace graphdsl::ir {
+
+using detail::Vec;
+
+/// An index into Program::nodes.
+using NodeId = int;
+
+/// A run of elements in one of a program's pools.
+struct Span {
+  int first;
+  int count;
+};
+
+enum class Phase : u8 { forward, backward, recomputed, update };
+
+constexpr std::string_view name_of(Phase phase) {
+  constexpr const char* names[] = {"forward", "backward", "recomputed", "update"};
+  return names[static_cast<int>(phase)];
+}
+
+/// Trivial on purpose: default member initializers would cost constexpr steps for each element.
+struct Node {
+  Op op;
+  Phase phase;
+  int type;  ///< Equal types have equal indices.
+  Span operands;
+  Span attributes;
+  int body;
+  int scope;
+  const char* file;
+  int line;
+
+  constexpr Site site() const { return {file, line}; }
+};
+
+/// Where the nodes written inside a scope belong. Scope 0 is the whole program.
+struct Scope {
+  Span module;  ///< A dotted path.
+  int ipu;      ///< -1 if not placed.
+  int stage;    ///< -1 if not placed.
+  bool recompute;
+  bool training;
+};
+
+/// A straight line of nodes, which uses no node of any other body. Body 0 is the program itself.
+struct Body {
+  Span name{};
+  Vec<NodeId> order;  ///< Every node that runs, parameters included, operands before their users.
+  Vec<NodeId> parameters;
+  Vec<NodeId> results;
+};
+
+enum class Role : u8 {
+  trained,   ///< A weight that `minimize` updates.
+  state,     ///< A weight that only `assign` updates, such as a running mean.
+  internal,  ///< Needed to resume training but not a weight, such as an optimizer's moments.
+  constant,  ///< Can be read back by name, and never changes.
+};
+
+struct Variable {
+  Span name;
+  int type;
+  Role role;
+  Init init;
+  Site site;
+};
+
+/// An input or an output. Each load or store moves one slice of its type.
+struct Stream {
+  Span name;
+  int type;
+  i64 transfers;  ///< Slices moved by one pass through body 0.
+  Keep keep;
+  Site site;
+};
+
+/// Memory that a custom kernel reads or writes: dense and row-major.
+struct Buffer {
+  void* data;
+  TensorType type;
+};
+
+/// What the user supplied for a `custom` node.
+struct Extension {
+  const char* name;
+  /// Null if the node is just its first operand, and is there for its gradient.
+  void (*kernel)(const Buffer* operands, int count, const Buffer& result);
+  /// Null if there is no gradient.
+  void (*gradient)(const ops::Backward& step, ops::AnyTensorList& gradients);
+};
+
+/// A read-only run of node ids.
+struct Operands {
+  const NodeId* first;
+  int count;
+
+  constexpr const NodeId* begin() const { return first; }
+  constexpr const NodeId* end() const { return first + count; }
+  constexpr int size() const { return count; }
+  constexpr NodeId operator[](int i) const { return first[i]; }
+};
+
+/// The words that hold an attribute struct.
+template <class Attributes>
+struct Words {
+  i64 words[sizeof(Attributes) / sizeof(i64)];
+};
+
+/// A whole program as plain data, in single-assignment form.
+///
+/// While passes run, nodes that no body orders are garbage. In a finished program there is none
+/// but node 0, each body's nodes are numbered in the order in which they run, and a body's callees
+/// may have any index.
+struct Program {
+  Vec<Node> nodes;
+  Vec<Body> bodies;
+  Vec<Variable> variables;
+  Vec<Stream> inputs;
+  Vec<Stream> outputs;
+  Vec<TensorType> types;
+  Vec<Scope> scopes;
+  Vec<const Extension*> extensions;
+  Vec<NodeId> operand_pool;
+  Vec<i64> attribute_pool;
+  Vec<char> text_pool;
+  Vec<unsigned char, i64> data;
+  Options options;
+
+  constexpr const Node& operator[](NodeId id) const { return nodes.data()[id]; }
+  constexpr const TensorType& type(NodeId id) const { return types.data()[nodes.data()[id].type]; }
+  constexpr const Shape& shape(NodeId id) const { return type(id).shape; }
+  constexpr const Scope& scope(NodeId id) const { return scopes[nodes[id].scope]; }
+
+  /// Adding a node invalidates the result.
+  constexpr Operands operands(NodeId id) const {
+    const Span span = nodes.data()[id].operands;
+    return {operand_pool.data() + span.first, span.count};
+  }
+  constexpr NodeId operand(NodeId id, int i) const {
+    return operand_pool.data()[nodes.data()[id].operands.first + i];
+  }
+
+  /// `skip` is the number of words before them: 2 for the composite's attributes in a pullback.
+  template <class Attributes>
+  constexpr Attributes attributes(NodeId id, int skip = 0) const {
+    Words<Attributes> copy{};
+    detail::copy_elements(attribute_pool.data() + nodes.data()[id].attributes.first + skip,
+                          sizeof(Attributes) / sizeof(i64), copy.words);
+    return std::bit_cast<Attributes>(copy);
+  }
+  /// The first attribute of an op with {Index}, {Axis} or {Loop}.
+  constexpr int index(NodeId id) const {
+    return static_cast<int>(attribute_pool.data()[nodes.data()[id].attributes.first]);
+  }
+
+  /// The number of `result` nodes that follow a node for which `has_results` holds.
+  constexpr int result_count(NodeId id) const {
+    return nodes[id].op == Op::pullback ? nodes[id].operands.count - 1
+                                        : bodies[index(id)].results.size();
+  }
+
+  constexpr std::string_view text(Span span) const {
+    return {text_pool.data() + span.first, static_cast<std::size_t>(span.count)};
+  }
+
+  /// The position of `name` among variables, inputs or outputs, or -1.
+  template <class Declaration>
+  constexpr int find(const Vec<Declaration>& declared, std::string_view name) const {
+    for (int i = 0; i < declared.size(); ++i)
+      if (text(declared[i].name) == name) return i;
+    return -1;
+  }
+
+  /// How many nodes of all bodies do `op`.
+  constexpr int count(Op op) const {
+    int found = 0;
+    for (const Body& body : bodies)
+      for (const NodeId id : body.order) found += nodes.data()[id].op == op;
+    return found;
+  }
+  constexpr int count(Phase phase) const {
+    int found = 0;
+    for (const Body& body : bodies)
+      for (const NodeId id : body.order) found += nodes.data()[id].phase == phase;
+    return found;
+  }
+};
+
+}  // namespace graphdsl::ir

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <graphdsl/core/error.hpp>
+#include <graphdsl/core/shape.hpp>
+#include <map>
+#include <memory>
+#include <new>
+#include <span>
+#include <string>
+
+namespace graphdsl {
+
+/// A dense row-major tensor in host memory, whose dtype and shape are values.
+class HostTensor {
+ public:
+  HostTensor() = default;
+
+  /// Filled with zeros.
+  explicit HostTensor(const TensorType& type) : HostTensor{type, nullptr} {}
+
+  /// Copies `type.bytes()` bytes, which need not be aligned.
+  HostTensor(const TensorType& type, const void* elements) : type_{type}, bytes_{allocate(type)} {
+    if (elements == nullptr) {
+      std::memset(data(), 0, byte_count());
+    } else {
+      std::memcpy(data(), elements, byte_count());
+    }
+  }
+
+  template <Element T>
+  HostTensor(const Shape& shape, std::initializer_list<T> elements)
+      : HostTensor{{dtype_of<T>, shape}, exactly(shape, elements.size(), elements.begin())} {}
+
+  HostTensor(const HostTensor& other) { *this = other; }
+  HostTensor(HostTensor&& other) noexcept { *this = std::move(other); }
+  HostTensor& operator=(const HostTensor& other) {
+    if (this != &other) *this = HostTensor{other.type_, other.data()};
+    return *this;
+  }
+  HostTensor& operator=(HostTensor&& other) noexcept {
+    std::swap(type_, other.type_);
+    bytes_.swap(other.bytes_);
+    return *this;
+  }
+  ~HostTensor() = default;
+
+  const TensorType& type() const { return type_; }
+  DType dtype() const { return type_.dtype; }
+  const Shape& shape() const { return type_.shape; }
+  i64 size() const { return type_.shape.size(); }
+  std::size_t byte_count() const { return static_cast<std::size_t>(type_.bytes()); }
+
+  /// Aligned to 64 bytes.
+  std::byte* data() { return bytes_.get(); }
+  const std::byte* data() const { return bytes_.get(); }
+
+  /// The elements, which must be of type T.
+  template <Element T>
+  std::span<T> values() {
+    require(dtype_of<T>);
+    return {reinterpret_cast<T*>(data()), static_cast<std::size_t>(size())};
+  }
+  template <Element T>
+  std::span<const T> values() const {
+    return const_cast<HostTensor&>(*this).values<T>();
+  }
+
+  /// A copy with each element cast to `dtype`.
+  template <class = void>  // A template, so that only its callers compile all 81 conversions.
+  HostTensor to(DType dtype) const {
+    HostTensor converted{{dtype, shape()}};
+    visit_dtype(dtype, [&]<class To>(To) {
+      visit_dtype(type_.dtype, [&]<class From>(From) {
+        To* next = converted.values<To>().data();
+        for (const From value : values<From>()) *next++ = detail::convert<To>(value);
+      });
+    });
+    return converted;
+  }
+
+  /// Equal types and equal bits.
+  friend bool operator==(const HostTensor& a, const HostTensor& b) {
+    return a.type_ == b.type_ &&
+           (a.size() == 0 || std::memcmp(a.data(), b.data(), a.byte_count()) == 0);
+  }
+
+ private:
+  static constexpr std::align_val_t alignment{64};
+  struct Release {
+    void operator()(std::byte* bytes) const { ::operator delete(bytes, alignment); }
+  };
+
+  static std::byte* allocate(const TensorType& type) {
+    void* bytes = nullptr;
+    if (type.shape.is_valid()) {
+      bytes = ::operator new(static_cast<std::size_t>(type.bytes()), alignment, std::nothrow);
+    }
+    if (bytes == nullptr) throw Error{detail::message("cannot allocate a tensor of ", type)};
+    return static_cast<std::byte*>(bytes);
+  }
+
+  static const void* exactly(const Shape& shape, std::size_t count, const void* elements) {
+    if (shape.is_valid() && static_cast<std::size_t>(shape.size()) == count) return elements;
+    throw DataError{
+        detail::message("a tensor of shape ", shape, " cannot hold ", count, " values")};
+  }
+
+  void require(DType wanted) const {
+    if (wanted == type_.dtype) return;
+    throw DataError{detail::message("a tensor of ", type_, " cannot be read as ", wanted)};
+  }
+
+  TensorType type_{DType::f32, {0}};
+  std::unique_ptr<std::byte, Release> bytes_;
+};
+
+/// Tensors by name: a session's weights or state, or the contents of a file.
+using NamedTensors = std::map<std::string, HostTensor, std::less<>>;
+
+}  // namespace graphdsl
