@@ -1,0 +1,6 @@
+#pragma once
+
+// Models in and out. Needs nlohmann-json and protozero.
+
+#include <graphdsl/io/npy.hpp>
+#include <graphdsl/io/safetensors.hpp>
