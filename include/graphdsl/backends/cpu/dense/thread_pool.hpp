@@ -6,7 +6,7 @@
 #include <memory>
 #include <thread>
 
-#include "graphdsl/backends/cpu/dense/float_mode.hpp"
+#include <graphdsl/backends/cpu/dense/float_mode.hpp>
 
 namespace graphdsl::cpu::detail {
 

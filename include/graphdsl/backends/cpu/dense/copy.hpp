@@ -1,0 +1,82 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/lanes.hpp>
+
+namespace graphdsl::cpu::detail {
+
+struct CopyRows {
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(T* to, Index to_stride, const T* from, Index from_stride,
+                                  Index rows, Index columns) {
+    using V = Vec<T, Tag>;
+    const int rest = static_cast<int>(columns % V::lanes);
+    const Index whole = columns - rest;
+    for (Index i = 0; i < rows; ++i, to += to_stride, from += from_stride) {
+      for (Index j = 0; j < whole; j += V::lanes) {
+        V::load(from + j).store(to + j);
+        asm("");  // or the compilers call memcpy, which costs more than a short row does
+      }
+      if (rest != 0) V::load(from + whole, rest).store(to + whole, rest);
+    }
+  }
+};
+
+struct Transpose {
+  template <int Run, class V>
+  GRAPHDSL_INLINE static void exchange_all(V* square) {
+    if constexpr (Run < V::lanes) {
+      GRAPHDSL_UNROLLED
+      for (int pair = 0; pair < V::lanes / 2; ++pair) {
+        const int i = pair / Run * 2 * Run + pair % Run;
+        exchange<Run>(square[i], square[i + Run]);
+      }
+      exchange_all<2 * Run>(square);
+    }
+  }
+
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(T* to, Index to_stride, const T* from, Index from_stride,
+                                  Index rows, Index columns) {
+    using V = Vec<T, Tag>;
+    for (Index i = 0; i < rows; i += V::lanes) {
+      const int height = static_cast<int>(least(V::lanes, rows - i));
+      for (Index j = 0; j < columns; j += V::lanes) {
+        const int width = static_cast<int>(least(V::lanes, columns - j));
+        V square[V::lanes];
+        const T* source = from + i * from_stride + j;
+        GRAPHDSL_UNROLLED
+        for (int r = 0; r < V::lanes; ++r) {
+          square[r] = load_some<Tag>(source, width);
+          if (r + 1 < height) source += from_stride;
+        }
+        exchange_all<1>(square);
+        T* target = to + j * to_stride + i;
+        GRAPHDSL_UNROLLED
+        for (int r = 0; r < V::lanes; ++r) {
+          if (r < width) store_some(target + r * to_stride, square[r], height);
+        }
+      }
+    }
+  }
+};
+
+/// to[i][j] = from[i][j], for `rows` x `columns` elements.
+template <class T>
+void copy_rows(Isa isa, T* to, Index to_stride, const T* from, Index from_stride, Index rows,
+               Index columns) {
+  dispatch<CopyRows>(isa, to, to_stride, from, from_stride, rows, columns);
+}
+
+/// to[j][i] = from[i][j], where `from` has `rows` x `columns` elements.
+template <class T>
+void transpose(Isa isa, T* to, Index to_stride, const T* from, Index from_stride, Index rows,
+               Index columns) {
+  dispatch<Transpose>(isa, to, to_stride, from, from_stride, rows, columns);
+}
+
+template <class T>
+void fill_zeros(T* to, Index count) {
+  if (count > 0) __builtin_memset(to, 0, count * sizeof(T));
+}
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,284 @@
+#pragma once
+
+#include <cstddef>
+
+#include <graphdsl/backends/cpu/dense/copy.hpp>
+#include <graphdsl/backends/cpu/dense/tiles.hpp>
+#include <graphdsl/backends/cpu/dense/workers.hpp>
+
+namespace graphdsl::cpu::detail {
+
+/// One side of a product.
+template <class T>
+struct Factor {
+  const T* data = nullptr;
+  Index stride = 0;  ///< between rows as they are stored
+  bool transposed = false;
+  Index batch_stride = 0;
+  Index outer_stride = 0;  ///< see `Product::inner_batch`
+  bool cached = false;     ///< already compact and in the cache, so not worth packing
+  /// If these are set, element (i, k) is `data[row_offsets[i] + column_offsets[k]]`. Left side
+  /// only.
+  const Index* row_offsets = nullptr;
+  const Index* column_offsets = nullptr;
+};
+
+template <class T>
+struct Destination {
+  T* data = nullptr;
+  Index stride = 0;
+  Index batch_stride = 0;
+  Index outer_stride = 0;
+  const Index* row_offsets = nullptr;  ///< if set, it replaces `stride`
+};
+
+struct Block {
+  Index batch, row, rows, column, columns;
+};
+
+/// What becomes of a product before it leaves the registers, and then the cache.
+template <class T>
+struct Epilogue {
+  const T* bias = nullptr;    ///< one for each column
+  const T* addend = nullptr;  ///< laid out like the destination, which it may be
+  bool relu = false;
+  /// Called once on each finished block of the destination. Together they cover it.
+  void (*hook)(const void* context, const Block& block, int thread) = nullptr;
+  const void* context = nullptr;
+  Index bias_batch_stride = 0;
+};
+
+/// c[m, n] = relu(a[m, k] b[k, n] + bias + addend), `batch` times.
+template <class T>
+struct Product {
+  Index m = 0, n = 0, k = 0;
+  Index batch = 1;
+  Factor<T> a{};
+  Factor<T> b{};
+  Destination<T> c{};
+  Epilogue<T> epilogue{};
+  /// If not zero, the batch has two axes, and this is the extent of the one with `batch_stride`.
+  Index inner_batch = 0;
+};
+
+/// A block of `b` is packed into panels and stays in the level 2 cache, while strips of `a` pass
+/// over it. They are read where they lie, unless `a` is transposed and large.
+struct Blocking {
+  static constexpr Index depth = 512;
+  static constexpr Index rows = 8 * tile_rows;
+  static constexpr Index right_bytes = 256 << 10;
+  static constexpr Index left_bytes = depth * rows * sizeof(double);
+  static constexpr Index level1_bytes = 32 << 10;
+};
+
+/// The scratch that `gemm` needs for each thread.
+inline constexpr std::size_t gemm_scratch_bytes = Blocking::right_bytes + Blocking::left_bytes;
+
+template <class T>
+class Multiplier {
+ public:
+  Multiplier(const Workers& workers, const Product<T>& product)
+      : workers_(workers), p_(product), width_(tile_columns<T>(workers.isa)) {}
+
+  void run() const {
+    const Index threads = workers_.threads();
+    // A skinny product takes as long as reading its wide side does.
+    const Workers team = workers_.enough_for(p_.batch * most(p_.m, 8) * most(p_.n, 8) * p_.k);
+    if (team.threads() == 1) {
+      for (Index i = 0; i < p_.batch; ++i) multiply({i, 0, p_.m, 0, p_.n}, 0);
+      return;
+    }
+    // Threads that split the rows each pack all of b, which only many rows repay.
+    const Index parts = p_.batch % threads == 0 || p_.batch > 8 * threads ? 1 : threads;
+    Index across = least(parts / most(1, least(parts, p_.m / 256)), pieces(p_.n, width_));
+    while (parts % across != 0) --across;
+    const Index down = parts / across;
+    const Index rows = whole_pieces(pieces(p_.m, down), 2);
+    const Index columns = whole_pieces(pieces(p_.n, across), width_ / 2);
+    team.each(p_.batch * parts, [&](Index task, int thread) {
+      const Index i = task % parts / across * rows;
+      const Index j = task % across * columns;
+      if (i >= p_.m || j >= p_.n) return;
+      multiply({task / parts, i, least(rows, p_.m - i), j, least(columns, p_.n - j)}, thread);
+    });
+  }
+
+ private:
+  static constexpr Index size = sizeof(T);
+
+  // How a product is computed depends on its shape alone, never on how threads divide it.
+  [[gnu::noinline]] void multiply(const Block& block, int thread) const {
+    const bool contiguous =
+        p_.b.transposed && !p_.a.transposed && !p_.a.row_offsets && !p_.c.row_offsets;
+    if (contiguous && (p_.m <= 4 || (p_.n <= 4 && p_.k >= 64))) {
+      by_dots(block, thread);
+    } else {
+      by_tiles(block, thread);
+    }
+  }
+
+  template <class Side>
+  [[nodiscard]] Index origin_of(const Side& side, const Block& block) const {
+    if (p_.inner_batch == 0) return block.batch * side.batch_stride;
+    return block.batch / p_.inner_batch * side.outer_stride +
+           block.batch % p_.inner_batch * side.batch_stride;
+  }
+
+  [[nodiscard]] const T* bias_of(const Block& block) const {
+    const Epilogue<T>& e = p_.epilogue;
+    return e.bias ? e.bias + block.batch * e.bias_batch_stride + block.column : nullptr;
+  }
+
+  void finish(const Block& block, int thread) const {
+    if (p_.epilogue.hook) p_.epilogue.hook(p_.epilogue.context, block, thread);
+  }
+
+  void by_dots(const Block& block, int thread) const {
+    const Index at = origin_of(p_.c, block) + block.row * p_.c.stride + block.column;
+    const Dots<T> dots{p_.a.data + origin_of(p_.a, block) + block.row * p_.a.stride,
+                       p_.b.data + origin_of(p_.b, block) + block.column * p_.b.stride,
+                       p_.c.data + at,
+                       p_.a.stride,
+                       p_.b.stride,
+                       p_.c.stride,
+                       block.rows,
+                       block.columns,
+                       p_.k,
+                       bias_of(block),
+                       p_.epilogue.addend ? p_.epilogue.addend + at : nullptr,
+                       p_.epilogue.relu};
+    dispatch<MultiplyDots>(workers_.isa, &dots);
+    finish(block, thread);
+  }
+
+  [[gnu::noinline]] void by_tiles(const Block& whole, int thread) const {
+    const bool compact =
+        p_.b.cached || p_.b.stride <= width_ || p_.k * p_.b.stride * size <= Blocking::level1_bytes;
+    // With few rows, b is streamed once, a few of its rows at a time.
+    const bool streams = !p_.b.transposed && !compact && p_.m <= 2 * tile_rows;
+    const bool packs = p_.b.transposed || (!compact && !streams);
+    const Index depth = even_piece(p_.k, streams ? 16 : Blocking::depth, 16);
+    const Index room = Blocking::right_bytes / size / depth / width_ * width_;
+    const Index columns = even_piece(whole.columns, least(room, 4096), width_);
+    T* const panels = reinterpret_cast<T*>(workers_.scratch_of(thread));
+
+    for (Index j = 0; j < whole.columns; j += columns) {
+      Block block = whole;
+      block.column += j;
+      block.columns = least(columns, whole.columns - j);
+      for (Index k = 0; k == 0 || k < p_.k; k += depth) {
+        Strip<T> strip;
+        strip.depth = least(depth, p_.k - k);
+        strip.columns = block.columns;
+        strip.bias = k == 0 ? bias_of(block) : nullptr;
+        strip.adds = k > 0 || p_.epilogue.addend;
+        strip.relu = p_.epilogue.relu && k + depth >= p_.k;
+        const T* b =
+            p_.b.data + origin_of(p_.b, block) +
+            (p_.b.transposed ? block.column * p_.b.stride + k : k * p_.b.stride + block.column);
+        if (packs) pack(panels, b, strip.depth, block.columns);
+        strip.b = packs ? panels : b;
+        strip.b_stride = packs ? least(width_, whole_pieces(block.columns, 16)) : p_.b.stride;
+        strip.panel_stride = packs ? strip.depth * width_ : width_;
+        sweep(strip, block, k, thread);
+      }
+    }
+  }
+
+  void pack(T* panels, const T* b, Index depth, Index columns) const {
+    const Index stride = least(width_, whole_pieces(columns, 16));
+    const Index band = p_.b.transposed ? depth : 8;  // so that either way b is read along its rows
+    for (Index k = 0; k < depth; k += band) {
+      for (Index j = 0; j < columns; j += width_) {
+        T* const to = panels + j * depth + k * stride;
+        const Index count = least(width_, columns - j);
+        if (p_.b.transposed) {
+          transpose(workers_.isa, to, stride, b + j * p_.b.stride, p_.b.stride, count, depth);
+        } else {
+          copy_rows(workers_.isa, to, stride, b + k * p_.b.stride + j, p_.b.stride,
+                    least(band, depth - k), count);
+        }
+      }
+    }
+  }
+
+  /// Passes the block's rows over the part of b that `strip` holds, which begins at `k`.
+  [[gnu::noinline]] void sweep(Strip<T>& strip, const Block& block, Index k, int thread) const {
+    const Factor<T>& left = p_.a;
+    const bool packs = left.transposed && !left.cached && left.stride > Blocking::rows &&
+                       strip.depth * left.stride * size > Blocking::level1_bytes;
+    T* const packed = reinterpret_cast<T*>(workers_.scratch_of(thread) + Blocking::right_bytes);
+    const Index row_stride = left.transposed ? 1 : left.stride;
+    const Index step = left.transposed ? left.stride : 1;
+    const T* a = left.data + origin_of(left, block);
+    Index steps[Blocking::depth];
+    if (left.column_offsets) {
+      strip.steps = left.column_offsets + k;
+    } else {
+      for (Index i = 0; i < strip.depth; ++i) steps[i] = i * (packs ? Blocking::rows : step);
+      strip.steps = steps;
+      a += k * step;
+    }
+    const Index origin = origin_of(p_.c, block) + block.column;
+    const T* const addend = k > 0 || !p_.epilogue.addend ? p_.c.data : p_.epilogue.addend;
+
+    for (Index first = block.row; first < block.row + block.rows; first += Blocking::rows) {
+      const Index end = least(first + Blocking::rows, block.row + block.rows);
+      if (packs) {
+        copy_rows(workers_.isa, packed, Blocking::rows, a + first, step, strip.depth, end - first);
+      }
+      for (Index i = first; i < end;) {
+        const Index rest = end - i;
+        const Index rows = rest == 1 ? 1 : rest <= 4 || rest == 7 || rest == 8 ? 4 : tile_rows;
+        for (Index r = 0; r < rows; ++r) {
+          const Index row = least(i + r, end - 1);
+          const Index at = origin + (p_.c.row_offsets ? p_.c.row_offsets[row] : row * p_.c.stride);
+          strip.a[r] = packs ? packed + (row - first)
+                             : a + (left.row_offsets ? left.row_offsets[row] : row * row_stride);
+          strip.c[r] = p_.c.data + at;
+          strip.addend[r] = addend + at;
+        }
+        const Strip<T>* const ready = &strip;
+        if (rows == tile_rows) {
+          dispatch<MultiplyStrip<tile_rows>>(workers_.isa, ready);
+        } else if (rows == 4) {
+          dispatch<MultiplyStrip<4>>(workers_.isa, ready);
+        } else {
+          dispatch<MultiplyStrip<1>>(workers_.isa, ready);
+        }
+        i += rows;
+      }
+      if (k + strip.depth >= p_.k) {
+        finish({block.batch, first, end - first, block.column, block.columns}, thread);
+      }
+    }
+  }
+
+  const Workers& workers_;
+  const Product<T>& p_;
+  Index width_;
+};
+
+/// Computes `product`. Its value does not depend on the number of threads.
+template <class T>
+[[gnu::noinline]] void gemm(const Workers& workers, const Product<T>& product) {
+  const Product<T>& p = product;
+  if (p.m == 0 || p.n == 0) return;
+  const bool plain = !p.epilogue.bias && !p.epilogue.hook && !p.a.row_offsets && !p.c.row_offsets;
+  if (plain && p.n == 1 && p.m > 1 && p.c.stride == 1 && (p.b.transposed || p.b.stride == 1)) {
+    // A column is a row of the transposed product, and vectors run along rows.
+    return gemm<T>(workers,
+                   {1,
+                    p.m,
+                    p.k,
+                    p.batch,
+                    {p.b.data, p.k, false, p.b.batch_stride, p.b.outer_stride},
+                    {p.a.data, p.a.stride, !p.a.transposed, p.a.batch_stride, p.a.outer_stride},
+                    {p.c.data, p.m, p.c.batch_stride, p.c.outer_stride},
+                    p.epilogue,
+                    p.inner_batch});
+  }
+  Multiplier<T>{workers, p}.run();
+}
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <utility>
+
+#include <graphdsl/backends/cpu/dense/workers.hpp>
+#include <graphdsl/backends/cpu/simd.hpp>
+
+/// Unrolls the next loop completely, so that the arrays it indexes live in registers.
+#define GRAPHDSL_UNROLLED _Pragma("GCC unroll 16")
+
+namespace graphdsl::cpu::detail {
+
+/// Loads `count` lanes, which is often all of them. Only AVX-512 masks for free.
+template <class Tag, class T>
+GRAPHDSL_INLINE Vec<T, Tag> load_some(const T* from, int count) {
+  if (Tag::isa != Isa::avx512 && count == Vec<T, Tag>::lanes) return Vec<T, Tag>::load(from);
+  return Vec<T, Tag>::load(from, count);
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE void store_some(T* to, const Vec<T, Tag>& x, int count) {
+  if (Tag::isa != Isa::avx512 && count == Vec<T, Tag>::lanes) return x.store(to);
+  x.store(to, count);
+}
+
+template <int Run, class V, int... I>
+GRAPHDSL_INLINE void exchange(V& a, V& b, std::integer_sequence<int, I...>) {
+  const V first{__builtin_shufflevector(a.raw, b.raw, ((I & Run) ? V::lanes + I - Run : I)...)};
+  b.raw = __builtin_shufflevector(a.raw, b.raw, ((I & Run) ? V::lanes + I : I + Run)...);
+  a.raw = first.raw;
+}
+
+/// Swaps the odd runs of `Run` lanes in `a` with the even ones in `b`: one step of a transpose.
+template <int Run, class V>
+GRAPHDSL_INLINE void exchange(V& a, V& b) {
+  exchange<Run>(a, b, std::make_integer_sequence<int, V::lanes>{});
+}
+
+/// Even runs get the sums of neighbouring runs of `a`, and odd ones those of `b`.
+template <int Run, class V>
+GRAPHDSL_INLINE V fold(const V& a, const V& b) {
+  V x{a.raw};
+  V y{b.raw};
+  exchange<Run>(x, y);
+  return x + y;
+}
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,182 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/lanes.hpp>
+
+// The register tiles under every matrix product, convolution and attention.
+
+namespace graphdsl::cpu::detail {
+
+inline constexpr int tile_rows = 6;
+
+/// A tile's width in vectors. Its sums take three quarters of the registers.
+template <class Tag>
+inline constexpr int tile_vectors = Tag::registers / 8;
+
+/// A tile's width in elements, which is also that of a packed panel.
+template <class T>
+constexpr Index tile_columns(Isa isa) {
+  return with_isa(isa, []<class Tag>(Tag) { return tile_vectors<Tag> * Vec<T, Tag>::lanes; });
+}
+
+/// A few rows of c = a b. Element (r, k) of the left side is `a[r][steps[k]]`, which covers plain
+/// and transposed matrices and the patches of an image alike. Spare rows repeat the last one.
+template <class T>
+struct Strip {
+  const T* a[tile_rows];
+  T* c[tile_rows];
+  const T* addend[tile_rows];  ///< read if `adds`
+  const Index* steps;
+  Index depth;
+  Index columns;
+  const T* b;
+  Index b_stride;      ///< from one k to the next
+  Index panel_stride;  ///< from one tile's columns to the next's
+  const T* bias;       ///< may be null
+  bool adds;
+  bool relu;
+};
+
+template <int Rows>
+struct MultiplyStrip {
+  /// The tile of `Vectors` vectors at `column`. One of a single vector has only `count` lanes.
+  template <class Tag, int Vectors, class T>
+  GRAPHDSL_INLINE static void tile(const Strip<T>& s, const T* b, Index column, int count) {
+    using V = Vec<T, Tag>;
+    if constexpr (Vectors > 1) count = V::lanes;
+    V sums[Rows * Vectors];
+    V right[Vectors];
+    GRAPHDSL_UNROLLED
+    for (int v = 0; v < Vectors; ++v) {
+      right[v] = s.bias ? load<Tag, Vectors>(s.bias + column + v * V::lanes, count) : V{};
+    }
+    _Pragma("GCC unroll 24") for (int i = 0; i < Rows * Vectors; ++i) sums[i] = right[i % Vectors];
+
+    const Index* const end = s.steps + s.depth;
+    for (const Index* step = s.steps; step != end; ++step, b += s.b_stride) {
+      GRAPHDSL_UNROLLED
+      for (int v = 0; v < Vectors; ++v) right[v] = load<Tag, Vectors>(b + v * V::lanes, count);
+      GRAPHDSL_UNROLLED
+      for (int r = 0; r < Rows; ++r) {
+        const V left = V::splat(s.a[r][*step]);
+        GRAPHDSL_UNROLLED
+        for (int v = 0; v < Vectors; ++v) sums[r * Vectors + v].raw += left.raw * right[v].raw;
+      }
+    }
+
+    if (s.adds) {
+      _Pragma("GCC unroll 24") for (int i = 0; i < Rows * Vectors; ++i) {
+        sums[i] +=
+            load<Tag, Vectors>(s.addend[i / Vectors] + column + i % Vectors * V::lanes, count);
+      }
+    }
+    if (s.relu) {
+      _Pragma("GCC unroll 24") for (int i = 0; i < Rows * Vectors; ++i) {
+        sums[i] = greater_of(V{}, sums[i]);
+      }
+    }
+    GRAPHDSL_UNROLLED
+    for (int r = 0; r < Rows; ++r) {
+      T* const c = s.c[r] + column;
+      if constexpr (Vectors == 1) {
+        store_some(c, sums[r], count);
+      } else {
+        GRAPHDSL_UNROLLED
+        for (int v = 0; v < Vectors; ++v) sums[r * Vectors + v].store(c + v * V::lanes);
+      }
+    }
+  }
+
+  template <class Tag, int Vectors, class T>
+  GRAPHDSL_INLINE static Vec<T, Tag> load(const T* from, int count) {
+    if constexpr (Vectors == 1) return load_some<Tag>(from, count);
+    return Vec<T, Tag>::load(from);
+  }
+
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(const Strip<T>* strip) {
+    constexpr int lanes = Vec<T, Tag>::lanes;
+    constexpr int width = tile_vectors<Tag> * lanes;
+    const Strip<T>& s = *strip;
+    const T* b = s.b;
+    Index j = 0;
+    for (; j + width <= s.columns; j += width, b += s.panel_stride) {
+      tile<Tag, tile_vectors<Tag>>(s, b, j, lanes);
+    }
+    if constexpr (tile_vectors<Tag> > 2 && Rows > 1) {
+      if (j + 2 * lanes <= s.columns) {
+        tile<Tag, 2>(s, b, j, lanes);
+        j += 2 * lanes;
+        b += 2 * lanes;
+      }
+    }
+    for (; j < s.columns; j += lanes, b += lanes) {
+      tile<Tag, 1>(s, b, j, static_cast<int>(least(lanes, s.columns - j)));
+    }
+  }
+};
+
+/// c = a transpose(b) by dot products, for when too few rows share `b` to repay packing it.
+template <class T>
+struct Dots {
+  const T* a;
+  const T* b;
+  T* c;
+  Index a_stride, b_stride, c_stride;
+  Index rows, columns, depth;
+  const T* bias;    ///< may be null
+  const T* addend;  ///< may be null
+  bool relu;
+};
+
+struct MultiplyDots {
+  /// The sum of the lanes of `sums[i]` in lane i.
+  template <int Group, class V>
+  GRAPHDSL_INLINE static V totals(const V* sums) {
+    V total = fold<1>(sums[0], sums[1]);
+    if constexpr (Group == 4) total = fold<2>(total, fold<1>(sums[2], sums[3]));
+    if constexpr (V::lanes > 4) total = fold<4>(total, total);
+    if constexpr (V::lanes > 8) total = fold<8>(total, total);
+    return total;
+  }
+
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(const Dots<T>* dots) {
+    using V = Vec<T, Tag>;
+    constexpr int group = V::lanes < 4 ? V::lanes : 4;
+    const Dots<T> d = *dots;
+    const int rest = static_cast<int>(d.depth % V::lanes);
+    const Index whole = d.depth - rest;
+    for (Index j = 0; j < d.columns; j += group) {
+      const int count = static_cast<int>(least(group, d.columns - j));
+      const T* b[group];
+      GRAPHDSL_UNROLLED
+      for (int g = 0; g < group; ++g) b[g] = d.b + (j + (g < count ? g : 0)) * d.b_stride;
+      for (Index i = 0; i < d.rows; ++i) {
+        const T* a = d.a + i * d.a_stride;
+        V sums[group] = {};
+        for (Index k = 0; k < whole; k += V::lanes) {
+          const V left = V::load(a + k);
+          GRAPHDSL_UNROLLED
+          for (int g = 0; g < group; ++g) sums[g] = fma(left, V::load(b[g] + k), sums[g]);
+        }
+        if (rest != 0) {
+          const V left = V::load(a + whole, rest);
+          GRAPHDSL_UNROLLED
+          for (int g = 0; g < group; ++g) sums[g] = fma(left, V::load(b[g] + whole, rest), sums[g]);
+        }
+        V total = totals<group>(sums);
+        const Index at = i * d.c_stride + j;
+        if (d.bias) total += load_some<Tag>(d.bias + j, count);
+        if (d.addend) total += load_some<Tag>(d.addend + at, count);
+        if (d.relu) total = greater_of(V{}, total);
+        if (count == group) {
+          __builtin_memcpy(d.c + at, &total, group * sizeof(T));
+        } else {
+          total.store(d.c + at, count);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace graphdsl::cpu::detail

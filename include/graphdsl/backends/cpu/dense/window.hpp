@@ -1,0 +1,32 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/workers.hpp>
+
+namespace graphdsl::cpu::detail {
+
+/// How a window slides along one axis of an image.
+struct Slide {
+  Index input = 1;
+  Index output = 1;
+  Index kernel = 1;
+  Index stride = 1;
+  Index dilation = 1;
+  Index before = 0;  ///< padding; `output` implies that after
+
+  /// The extent that holds the input and every window.
+  [[nodiscard]] constexpr Index padded() const {
+    return most(before + input, (output - 1) * stride + (kernel - 1) * dilation + 1);
+  }
+};
+
+/// A window over depth, rows and columns. An image with fewer axes leaves the first ones alone.
+struct Window {
+  Slide z, y, x;
+
+  [[nodiscard]] constexpr Index inputs() const { return z.input * y.input * x.input; }
+  [[nodiscard]] constexpr Index outputs() const { return z.output * y.output * x.output; }
+  [[nodiscard]] constexpr Index taps() const { return z.kernel * y.kernel * x.kernel; }
+  [[nodiscard]] constexpr Index padded() const { return z.padded() * y.padded() * x.padded(); }
+};
+
+}  // namespace graphdsl::cpu::detail

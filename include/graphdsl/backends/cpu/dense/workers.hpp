@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <graphdsl/backends/cpu/dense/thread_pool.hpp>
+#include <graphdsl/backends/cpu/isa.hpp>
+
+namespace graphdsl::cpu::detail {
+
+using Index = std::int64_t;
+
+constexpr Index least(Index a, Index b) { return a < b ? a : b; }
+constexpr Index most(Index a, Index b) { return a < b ? b : a; }
+constexpr Index pieces(Index count, Index piece) { return (count + piece - 1) / piece; }
+constexpr Index whole_pieces(Index count, Index piece) { return pieces(count, piece) * piece; }
+
+/// The least piece, in multiples of `unit`, that cuts `count` into as few pieces as `limit` does.
+constexpr Index even_piece(Index count, Index limit, Index unit) {
+  return count <= limit ? most(count, 1) : whole_pieces(pieces(count, pieces(count, limit)), unit);
+}
+
+/// What a dense kernel runs on: an instruction set, threads and each thread's scratch memory.
+struct Workers {
+  Isa isa = Isa::baseline;
+  ThreadPool* pool = nullptr;     ///< null for the calling thread alone
+  std::byte* scratch = nullptr;   ///< `threads()` areas, each aligned to 64 bytes
+  std::size_t scratch_bytes = 0;  ///< the size of each area
+
+  [[nodiscard]] int threads() const { return pool != nullptr ? pool->size() : 1; }
+  [[nodiscard]] std::byte* scratch_of(Index thread) const {
+    return scratch + thread * scratch_bytes;
+  }
+  /// One thread and its scratch, for a kernel that is called from inside a task.
+  [[nodiscard]] Workers only(Index thread) const {
+    return {isa, nullptr, scratch_of(thread), scratch_bytes};
+  }
+  /// All of the threads if `multiplications` repay waking them, and otherwise the caller's.
+  [[nodiscard]] Workers enough_for(Index multiplications) const {
+    return multiplications >= (Index{1} << 20) ? *this : only(0);
+  }
+
+  /// Calls `body(task, thread)` for each task in [0, count).
+  template <class Body>
+  void each(Index count, const Body& body) const {
+    const auto call = [&](Index task, int thread) __attribute__((noinline)) { body(task, thread); };
+    if (pool != nullptr) return pool->parallel_for(count, call);
+    for (Index task = 0; task < count; ++task) call(task, 0);
+  }
+};
+
+/// Hands out consecutive, aligned parts of a thread's scratch, as offsets.
+struct ScratchLayout {
+  std::size_t bytes = 0;
+
+  constexpr std::size_t take(Index count, std::size_t size) {
+    const std::size_t offset = bytes;
+    bytes += whole_pieces(count * static_cast<Index>(size), 64);
+    return offset;
+  }
+};
+
+template <class T>
+T* scratch_at(std::byte* scratch, std::size_t offset) {
+  return reinterpret_cast<T*>(scratch + offset);
+}
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,123 @@
+#include <graphdsl/backends/cpu/dense/gemm.hpp>
+
+#include "harness.hpp"
+
+using namespace dense_test;
+
+namespace {
+
+struct Size {
+  Index m, n, k, batch = 1;
+};
+
+/// Checks a product whose matrices have gaps between their rows.
+template <class T>
+void check_product(Size s, bool transpose_a, bool transpose_b, bool with_epilogue) {
+  INFO(s.m, " x ", s.n, " x ", s.k, ", transposed ", transpose_a, " ", transpose_b, ", epilogue ",
+       with_epilogue);
+  const Index gap = s.n == 1 ? 0 : 3;
+  const Index lda = (transpose_a ? s.m : s.k) + gap;
+  const Index ldb = (transpose_b ? s.k : s.n) + gap;
+  const Index ldc = s.n + gap;
+  const Index a_size = lda * (transpose_a ? s.k : s.m);
+  const Index b_size = ldb * (transpose_b ? s.n : s.k);
+  const auto a = quarters<T>(s.batch * a_size, 1);
+  const auto b = quarters<T>(s.batch * b_size, 2);
+  const auto bias = quarters<T>(s.n, 3);
+  const auto before = quarters<T>(s.batch * s.m * ldc, 4);
+
+  auto expected = before;
+  for (Index row = 0; row < s.batch * s.m; ++row) {
+    const Index left = row / s.m * a_size + row % s.m * (transpose_a ? 1 : lda);
+    for (Index j = 0; j < s.n; ++j) {
+      const Index right = row / s.m * b_size + j * (transpose_b ? ldb : 1);
+      T sum = with_epilogue ? bias[j] + before[row * ldc + j] : 0;
+      for (Index k = 0; k < s.k; ++k)
+        sum += a[left + k * (transpose_a ? lda : 1)] * b[right + k * (transpose_b ? 1 : ldb)];
+      expected[row * ldc + j] = with_epilogue ? (sum < 0 ? 0 : sum) + 1 : sum;
+    }
+  }
+
+  on_every_machine(gemm_scratch_bytes, [&](const Workers& workers) {
+    auto c = before;
+    Product<T> product{s.m,
+                       s.n,
+                       s.k,
+                       s.batch,
+                       {a.data(), lda, transpose_a, a_size},
+                       {b.data(), ldb, transpose_b, b_size},
+                       {c.data(), ldc, s.m * ldc}};
+    const auto add_one = [](const void* context, const Block& block, int) {
+      const auto& to = *static_cast<const Destination<T>*>(context);
+      for (Index i = block.row; i < block.row + block.rows; ++i) {
+        T* row = to.data + block.batch * to.batch_stride + i * to.stride + block.column;
+        for (Index j = 0; j < block.columns; ++j) row[j] += 1;
+      }
+    };
+    if (with_epilogue) product.epilogue = {bias.data(), c.data(), true, add_one, &product.c};
+    gemm(workers, product);
+    CHECK(mismatches(c, expected) == 0);
+  });
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("a product equals the naive loop at awkward sizes", T, float, double) {
+  const Size sizes[] = {{1, 1, 1},       {1, 64, 16},   {2, 7, 33},      {3, 17, 0},
+                        {5, 3, 70},      {7, 50, 9, 3}, {8, 113, 31},    {13, 65, 17},
+                        {49, 1, 130},    {32, 4, 64},   {97, 97, 130},   {1, 701, 300},
+                        {9, 300, 531},   {530, 35, 61}, {55, 200, 1030}, {40, 40, 400, 2},
+                        {31, 70, 200, 3}};
+  for (const Size size : sizes) {
+    for (int form = 0; form < 8; ++form) check_product<T>(size, form & 1, form & 2, form & 4);
+  }
+}
+
+TEST_CASE("a batch may have two axes, each with its own stride") {
+  const std::vector<float> a{1, 2, 3, 4, 5, 6};  // [3, 2], read as [2, 3]
+  const std::vector<float> b{10, 100};           // [2], repeated along the inner axis
+  on_every_machine(gemm_scratch_bytes, [&](const Workers& workers) {
+    auto c = unwritten<float>(6);
+    gemm<float>(workers, {1,
+                          1,
+                          1,
+                          6,
+                          {a.data(), 1, false, 2, 1},
+                          {b.data(), 1, false, 0, 1},
+                          {c.data(), 1, 1, 3},
+                          {},
+                          3});
+    CHECK(c == std::vector<float>{10, 30, 50, 200, 400, 600});
+  });
+}
+
+TEST_CASE("a product rounds alike on one thread and on two") {
+  auto a = quarters<float>(600 * 700, 1);
+  for (float& x : a) x = std::sin(x);
+  for (const Size s : {Size{600, 40, 700}, Size{20, 600, 700}, Size{1, 600, 700}}) {
+    std::vector<float> alone;
+    on_every_machine(gemm_scratch_bytes, [&](const Workers& workers) {
+      auto c = unwritten<float>(s.m * s.n);
+      gemm<float>(workers, {s.m, s.n, s.k, 1, {a.data(), s.k}, {a.data(), s.n}, {c.data(), s.n}});
+      if (workers.threads() == 1) {
+        alone = c;
+      } else {
+        CHECK(c == alone);
+      }
+    });
+  }
+}
+
+TEST_CASE("NaN passes through the epilogue's relu") {
+  const auto a = unwritten<float>(6);
+  const auto b = quarters<float>(70, 1);
+  on_every_machine(gemm_scratch_bytes, [&](const Workers& workers) {
+    for (const Index rows : {1, 6}) {
+      std::vector<float> c(rows * 70);
+      gemm<float>(
+          workers,
+          {rows, 70, 1, 1, {a.data(), 1}, {b.data(), 1, true}, {c.data(), 70}, {.relu = true}});
+      CHECK(mismatches(c, unwritten<float>(rows * 70)) == 0);
+    }
+  });
+}

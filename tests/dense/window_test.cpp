@@ -1,0 +1,177 @@
+#include <algorithm>
+
+#include <graphdsl/backends/cpu/dense/conv.hpp>
+#include <graphdsl/backends/cpu/dense/pool.hpp>
+#include "harness.hpp"
+
+using namespace dense_test;
+
+namespace {
+
+Slide slide(Index input, Index kernel, Index stride = 1, Index before = 0, Index after = 0,
+            Index dilation = 1) {
+  const Index output = (input + before + after - (kernel - 1) * dilation - 1) / stride + 1;
+  return {input, output, kernel, stride, dilation, before};
+}
+
+/// Calls `visit(output pixel, tap, input pixel)` for each tap that is in the image.
+template <class Visit>
+void each_tap(const Window& w, const Visit& visit) {
+  for (Index out = 0; out < w.outputs(); ++out) {
+    for (Index tap = 0; tap < w.taps(); ++tap) {
+      Index in = 0, scale = 1, out_rest = out, tap_rest = tap;
+      bool inside = true;
+      for (const Slide& s : {w.x, w.y, w.z}) {
+        const Index at =
+            out_rest % s.output * s.stride + tap_rest % s.kernel * s.dilation - s.before;
+        inside = inside && at >= 0 && at < s.input;
+        in += at * scale;
+        scale *= s.input;
+        out_rest /= s.output;
+        tap_rest /= s.kernel;
+      }
+      if (inside) visit(out, tap, in);
+    }
+  }
+}
+
+struct Images {
+  Index channels, pixels;
+  bool channels_last;
+
+  Index operator()(Index image, Index channel, Index pixel) const {
+    return image * channels * pixels +
+           (channels_last ? pixel * channels + channel : channel * pixels + pixel);
+  }
+};
+
+template <class T>
+void check_convolution(const Convolution& c) {
+  const Images in{c.in_channels, c.window.inputs(), c.input_channels_last};
+  const Images out{c.out_channels, c.window.outputs(), c.output_channels_last};
+  const Index group = c.in_channels / c.groups;
+  const auto x = quarters<T>(c.batch * in.channels * in.pixels, 1);
+  const auto dy = quarters<T>(c.batch * out.channels * out.pixels, 2);
+  const auto w = quarters<T>(out.channels * group * c.window.taps(), 3);
+  const auto bias = quarters<T>(out.channels, 4);
+  std::vector<T> y(dy.size()), dx(x.size()), dw(w.size());
+  each_tap(c.window, [&](Index to, Index tap, Index from) {
+    for (Index n = 0; n < c.batch; ++n) {
+      for (Index o = 0; o < out.channels; ++o) {
+        for (Index i = 0; i < group; ++i) {
+          const Index at_x = in(n, o / (out.channels / c.groups) * group + i, from);
+          const Index at_w = (o * group + i) * c.window.taps() + tap;
+          y[out(n, o, to)] += x[at_x] * w[at_w];
+          dx[at_x] += dy[out(n, o, to)] * w[at_w];
+          dw[at_w] += dy[out(n, o, to)] * x[at_x];
+        }
+      }
+    }
+  });
+  for (Index i = 0; i < static_cast<Index>(y.size()); ++i) {
+    const T tail =
+        out.channels_last ? bias[i % out.channels] + dy[i] : bias[i / out.pixels % out.channels];
+    y[i] = std::max<T>(y[i] + tail, 0);
+  }
+
+  const auto check = [&](ConvPass pass, const std::vector<T>& expected, const auto& compute) {
+    on_every_machine(ConvScratch{c, pass, sizeof(T)}.bytes, [&](const Workers& workers) {
+      CAPTURE(pass);
+      auto got = unwritten<T>(expected.size());
+      compute(workers, got.data());
+      CHECK(mismatches(got, expected) == 0);
+    });
+  };
+  check(ConvPass::forward, y, [&](const Workers& workers, T* got) {
+    conv_forward<T>(workers, c, x.data(), w.data(), got,
+                    {bias.data(), out.channels_last ? dy.data() : nullptr, true});
+  });
+  check(ConvPass::input_gradient, dx, [&](const Workers& workers, T* got) {
+    conv_input_gradient(workers, c, dy.data(), w.data(), got);
+  });
+  check(ConvPass::weight_gradient, dw, [&](const Workers& workers, T* got) {
+    conv_weight_gradient(workers, c, x.data(), dy.data(), got);
+  });
+}
+
+template <PoolPass Pass, class T>
+void check_pool_pass(const Pooling& p, const std::vector<T>& x, const std::vector<T>& dy,
+                     const std::vector<T>& expected) {
+  on_every_machine(PoolScratch{p, Pass, sizeof(T)}.bytes, [&](const Workers& workers) {
+    CAPTURE(Pass);
+    auto got = unwritten<T>(expected.size());
+    pool<Pass>(workers, p, x.data(), dy.data(), got.data());
+    CHECK(mismatches(got, expected) == 0);
+  });
+}
+
+template <class T>
+void check_pooling(const Pooling& p) {
+  constexpr T infinity = std::numeric_limits<T>::infinity();
+  const Images in{p.channels, p.window.inputs(), p.channels_last};
+  const Images out{p.channels, p.window.outputs(), p.channels_last};
+  auto x = quarters<T>(p.batch * p.channels * in.pixels, 1);  // with many ties
+  for (T& value : x)
+    value = value == 1 ? std::numeric_limits<T>::quiet_NaN() : value < 0 ? -infinity : value;
+  const auto finite = quarters<T>(x.size(), 3);
+  const auto dy = quarters<T>(p.batch * p.channels * out.pixels, 2);
+  std::vector<T> max(dy.size(), -infinity), sum(dy.size()), max_dx(x.size()), sum_dx(x.size());
+  std::vector<Index> winner(dy.size(), -1);
+  each_tap(p.window, [&](Index to, Index, Index from) {
+    for (Index plane = 0; plane < p.batch * p.channels; ++plane) {
+      const Index i = in(plane / p.channels, plane % p.channels, from);
+      const Index o = out(plane / p.channels, plane % p.channels, to);
+      if (winner[o] < 0 || x[i] > max[o] || std::isnan(x[i])) {
+        max[o] = x[i];
+        winner[o] = i;
+      }
+      sum[o] += finite[i];
+      sum_dx[i] += dy[o];
+    }
+  });
+  for (std::size_t o = 0; o < dy.size(); ++o) max_dx[winner[o]] += dy[o];
+  check_pool_pass<PoolPass::max>(p, x, dy, max);
+  check_pool_pass<PoolPass::max_gradient>(p, x, dy, max_dx);
+  check_pool_pass<PoolPass::sum>(p, finite, dy, sum);
+  check_pool_pass<PoolPass::sum_gradient>(p, finite, dy, sum_dx);
+}
+
+}  // namespace
+
+TEST_CASE_TEMPLATE("a convolution and its gradients equal the naive loops", T, float, double) {
+  const Slide same = slide(9, 3, 1, 1, 1);
+  const Convolution cases[] = {
+      {2, 3, 5, 1, {{}, {}, slide(20, 4, 3, 2, 0)}},
+      {3, 1, 33, 1, {{}, same, same}},
+      {18, 9, 17, 1, {{}, same, same}},                                   // shared between threads
+      {7, 40, 3, 1, {{}, slide(30, 1), slide(20, 2)}},                    // staged in several turns
+      {1, 128, 70, 1, {{}, slide(5, 3, 1, 1, 1), slide(4, 3, 1, 1, 1)}},  // threads in the product
+      {2, 6, 9, 3, {{}, slide(11, 2, 2, 0, 1, 3), slide(8, 3, 4)}},       // skips trailing inputs
+      {2, 19, 19, 19, {{}, same, slide(10, 3, 2, 1, 1)}},                 // depthwise
+      {2, 4, 8, 4, {{}, same, same}},
+      {2, 20, 7, 1, {{}, slide(6, 1), slide(5, 1)}},
+      {2, 5, 1, 1, {{}, slide(3, 2, 1, 4, 3), same}},  // windows of padding alone
+      {2, 4, 6, 2, {slide(5, 2, 2, 1, 0), slide(4, 3, 1, 1, 2), slide(7, 2, 1, 0, 0, 2)}}};
+  for (const Convolution& given : cases) {
+    for (int layout = 0; layout < 4; ++layout) {
+      INFO("case ", &given - cases, ", layout ", layout);
+      Convolution c = given;
+      c.input_channels_last = layout & 1;
+      c.output_channels_last = layout & 2;
+      check_convolution<T>(c);
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("pooling follows PyTorch on ties, NaN, -inf and padding", T, float, double) {
+  const Pooling cases[] = {{2, 1, {{}, {}, slide(11, 3, 2, 1, 1)}},
+                           {8, 35, {{}, slide(17, 2, 2), slide(16, 2, 2)}},
+                           {1, 70, {{}, slide(7, 3, 2, 1, 1), slide(6, 3, 1, 1, 1)}},
+                           {2, 5, {slide(4, 2, 1), slide(7, 2, 3, 1, 1, 2), slide(5, 3, 2, 1, 2)}}};
+  for (const Pooling& given : cases) {
+    for (const bool channels_last : {false, true}) {
+      INFO("case ", &given - cases, ", channels last ", channels_last);
+      check_pooling<T>({given.batch, given.channels, given.window, channels_last});
+    }
+  }
+}
