@@ -26,9 +26,10 @@ enum class ConvPass : std::uint8_t { forward, input_gradient, weight_gradient };
 
 /// Where a pass keeps what in each thread's scratch.
 struct ConvScratch {
+  static constexpr Index thin_group = 8;
   Index pitch;   ///< from one staged pixel to the next
   Index images;  ///< staged at a time
-  std::size_t staged, outputs, weights, pixel_offsets, patch_offsets, weight_offsets, bytes;
+  std::size_t staged, outputs, weights, patches, pixel_offsets, patch_offsets, weight_offsets, bytes;
 
   constexpr ConvScratch(const Convolution& c, ConvPass pass, std::size_t size) {
     // A pitch of a large power of two would put a window's pixels in one set of the cache.
@@ -44,6 +45,7 @@ struct ConvScratch {
     staged = layout.take(images * w.padded() * pitch, size);
     outputs = layout.take(c.output_channels_last ? 0 : images * w.outputs() * c.out_channels, size);
     weights = layout.take(reorders ? patch * c.out_channels : 0, size);
+    patches = layout.take(c.in_channels / c.groups < thin_group ? Blocking::rows * patch : 0, size);
     pixel_offsets = layout.take(images * w.outputs(), sizeof(Index));
     patch_offsets = layout.take(patch, sizeof(Index));
     weight_offsets = layout.take(patch, sizeof(Index));
@@ -132,26 +134,21 @@ class ConvShare {
     }
   }
 
-  /// Each tap adds a product into the staged images, so a stride wastes no work.
+  /// Adds each pixel's patch into the staged images, so a stride wastes no work.
   void input_gradient(const T* dy, const T* weights, T* dx) const {
-    taps_first(weights);
-    const Index no_offset = 0;
+    const bool thin = in_ < ConvScratch::thin_group && !depthwise();
+    if (thin) {
+      list_patch(1, w_.taps());
+    } else {
+      taps_first(weights);
+    }
     for (Index n = first_; n < end_; n += layout_.images) {
       const Index images = least(layout_.images, end_ - n);
-      const T* const pixels = pixels_of(dy, n, images);
       clear_staged();
-      for (Index tap = 0; tap < w_.taps(); ++tap) {
-        T* const sums = staged_ + tap_offset(tap);
-        multiply({.m = images * w_.outputs(),
-                  .n = in_,
-                  .k = out_,
-                  .a = {.data = pixels,
-                        .stride = c_.out_channels,
-                        .batch_stride = out_,
-                        .column_offsets = depthwise() ? &no_offset : nullptr},
-                  .b = {weights_ + tap * c_.out_channels * in_, in_, false, out_ * in_},
-                  .c = {.data = sums, .batch_stride = in_, .row_offsets = pixel_offsets_},
-                  .epilogue = {.addend = sums}});
+      if (thin) {
+        add_by_patches(pixels_of(dy, n, images), images * w_.outputs(), weights);
+      } else {
+        add_by_taps(pixels_of(dy, n, images), images * w_.outputs());
       }
       each_line(n, images, [&](T* line, Index at) {
         if (c_.input_channels_last) {
@@ -199,6 +196,35 @@ class ConvShare {
     } else {
       product.batch = c_.groups;
       gemm(workers_, product);
+    }
+  }
+
+  void add_by_taps(const T* dy, Index pixels) const {
+    const Index no_offset = 0;
+    for (Index tap = 0; tap < w_.taps(); ++tap) {
+      T* const sums = staged_ + tap_offset(tap);
+      multiply({.m = pixels,
+                .n = in_,
+                .k = out_,
+                .a = {.data = dy, .stride = c_.out_channels, .batch_stride = out_, .column_offsets = depthwise() ? &no_offset : nullptr},
+                .b = {weights_ + tap * c_.out_channels * in_, in_, false, out_ * in_},
+                .c = {.data = sums, .batch_stride = in_, .row_offsets = pixel_offsets_},
+                .epilogue = {.addend = sums}});
+    }
+  }
+
+  /// For groups with too few channels to fill a vector.
+  void add_by_patches(const T* dy, Index pixels, const T* weights) const {
+    T* const patches = scratch_at<T>(workers_.scratch, layout_.patches);
+    for (Index first = 0; first < pixels; first += Blocking::rows) {
+      const Index rows = least(Blocking::rows, pixels - first);
+      for (Index group = 0; group < c_.groups; ++group) {
+        gemm<T>(workers_, {rows, patch_, out_, 1, {dy + first * c_.out_channels + group * out_, c_.out_channels}, {weights + group * out_ * patch_, patch_}, {patches, patch_}});
+        for (Index i = 0; i < rows; ++i) {
+          T* const corner = staged_ + pixel_offsets_[first + i] + group * in_;
+          for (Index j = 0; j < patch_; ++j) corner[patch_offsets_[j]] += patches[i * patch_ + j];
+        }
+      }
     }
   }
 
