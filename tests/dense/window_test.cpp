@@ -75,7 +75,7 @@ void check_convolution(const Convolution& c) {
   }
 
   const auto check = [&](ConvPass pass, const std::vector<T>& expected, const auto& compute) {
-    on_every_machine(ConvScratch{c, pass, sizeof(T)}.bytes, [&](const Workers& workers) {
+    on_every_machine(conv_scratch_bytes(c, pass, sizeof(T)), [&](const Workers& workers) {
       CAPTURE(pass);
       auto got = unwritten<T>(expected.size());
       compute(workers, got.data());
@@ -148,6 +148,8 @@ TEST_CASE_TEMPLATE("a convolution and its gradients equal the naive loops", T, f
       {1, 128, 70, 1, {{}, slide(5, 3, 1, 1, 1), slide(4, 3, 1, 1, 1)}},  // threads in the product
       {2, 6, 9, 3, {{}, slide(11, 2, 2, 0, 1, 3), slide(8, 3, 4)}},       // skips trailing inputs
       {2, 19, 19, 19, {{}, same, slide(10, 3, 2, 1, 1)}},                 // depthwise
+      {5, 17, 35, 1, {{}, same, slide(12, 3, 1, 1, 1)}},  // by Winograd's method, with odd edges
+      {1, 33, 16, 1, {{}, slide(17, 3), slide(14, 3, 1, 3, 2)}},
       {2, 4, 8, 4, {{}, same, same}},
       {2, 20, 7, 1, {{}, slide(6, 1), slide(5, 1)}},
       {2, 5, 1, 1, {{}, slide(3, 2, 1, 4, 3), same}},  // windows of padding alone

@@ -79,4 +79,13 @@ void fill_zeros(T* to, Index count) {
   if (count > 0) __builtin_memset(to, 0, count * sizeof(T));
 }
 
+template <class T>
+void add_to(T* sums, const T* terms, Index count) {
+  using V = Vec<T, Baseline>;
+  Index i = 0;
+  for (; i + V::lanes <= count; i += V::lanes)
+    (V::load(sums + i) + V::load(terms + i)).store(sums + i);
+  for (; i < count; ++i) sums[i] += terms[i];
+}
+
 }  // namespace graphdsl::cpu::detail

@@ -29,4 +29,17 @@ struct Window {
   [[nodiscard]] constexpr Index padded() const { return z.padded() * y.padded() * x.padded(); }
 };
 
+/// Weights are always [out, in / groups, taps...].
+struct Convolution {
+  Index batch = 1;
+  Index in_channels = 1;
+  Index out_channels = 1;
+  Index groups = 1;
+  Window window{};
+  bool input_channels_last = false;
+  bool output_channels_last = false;
+};
+
+enum class ConvPass : std::uint8_t { forward, input_gradient, weight_gradient };
+
 }  // namespace graphdsl::cpu::detail

@@ -1,0 +1,189 @@
+#pragma once
+
+#include <graphdsl/ir/builder.hpp>
+
+namespace graphdsl::cpu::detail {
+
+/// Follows the Window of a convolution or a pooling that `with_channels_last` has rewritten. It
+/// says which of the forward op's images are [N, ..., C], and so also which of their gradients.
+struct ImageOrder {
+  i64 input_channels_last;
+  i64 output_channels_last;
+};
+
+constexpr bool is_convolution(ir::Op op) {
+  return op >= ir::Op::conv && op <= ir::Op::conv_weight_grad;
+}
+
+/// Moves the channels to the last axis from each convolution on, for as long as the ops that follow
+/// can do without them second. A value is permuted only where the other order is asked of it.
+///
+/// The result is for this executor's planner alone, since its convolutions break the shape rule.
+class ChannelsLast {
+ public:
+  constexpr ChannelsLast(const ir::Program& from, ir::Program& to) : from_{from}, builder_{to} {}
+
+  constexpr void run() {
+    ir::Program& to = builder_.program;
+    to.nodes.resize(1), to.operand_pool.clear();
+    for (int i = 0; i < from_.bodies.size(); ++i) {
+      ir::Body& body = to.bodies[builder_.context.body = i];
+      body.order.clear();
+      for (const NodeId id : from_.bodies[i].order)
+        builder_.context.phase = from_[id].phase, visit(id);
+      for (NodeId& id : body.parameters) id = values_[id].second;
+      for (NodeId& id : body.results) id = second(id);
+    }
+  }
+
+ private:
+  using NodeId = ir::NodeId;
+  using Op = ir::Op;
+
+  /// The new nodes that hold an old one, with its channels second or last. 0 until one is needed.
+  struct Value {
+    NodeId second;
+    NodeId last;
+    bool made_last;
+  };
+
+  constexpr void visit(NodeId id) {
+    const ir::Node& node = from_[id];
+    builder_.context.scope = node.scope, builder_.context.site = node.site();
+    const Op op = node.op == Op::pullback ? static_cast<Op>(from_.index(id)) : node.op;
+    const ir::Operands operands = from_.operands(id);
+    const bool first_is_last = operands.count > 0 && values_[operands[0]].made_last;
+    if (is_convolution(op)) {
+      convolution(id, operands);
+    } else if (op == Op::max_pool || op == Op::sum_pool) {
+      const bool last = first_is_last || values_[operands[operands.count - 1]].made_last;
+      emit(id, last, last ? tagged(node, {1, 1}) : node.attributes);
+    } else if (op == Op::result) {
+      operands_.clear(), operands_.push(values_[operands[0]].second + values_[operands[0]].last);
+      add(id, first_is_last, node.attributes);
+    } else if (ir::is_elementwise(op) || op == Op::gelu || op == Op::add_n) {
+      emit(id, follows_operand(node.op == Op::pullback ? id + 1 : id, operands), node.attributes);
+    } else if (first_is_last && ir::is_reduction(op)) {
+      const i64 mask = from_.attributes<ir::Axes>(id).mask;
+      const i64 moved =
+          (mask & 1) | (mask >> 2 << 1) | (mask >> 1 & 1) << (from_.shape(id).count - 1);
+      emit(id, true, builder_.pack(ir::Axes{moved}));
+    } else if (first_is_last && (op == Op::slice || op == Op::pad || op == Op::concat)) {
+      const ir::Span attributes = copied(node.attributes);
+      i64& axis = builder_.program.attribute_pool[attributes.first];
+      axis = axis == 0 ? 0 : axis == 1 ? from_.shape(id).count - 1 : axis - 1;
+      emit(id, true, attributes);
+    } else {
+      emit(id,
+           first_is_last && op == Op::broadcast &&
+               from_.shape(id).count == from_.shape(operands[0]).count,
+           node.attributes);
+    }
+  }
+
+  /// The kernels read either order, so their operands are taken as they were made.
+  constexpr void convolution(NodeId id, ir::Operands operands) {
+    const Op op = from_[id].op;
+    const Value first = values_[operands[0]];
+    const Value other = values_[operands[1]];
+    const bool two_images = op == Op::conv_weight_grad;
+    const NodeId right = two_images && other.made_last ? other.last : second(operands[1]);
+    operands_.clear(), operands_.push(first.made_last ? first.last : first.second),
+        operands_.push(right);
+    const ImageOrder order = op == Op::conv_input_grad
+                                 ? ImageOrder{1, first.made_last}
+                                 : ImageOrder{first.made_last, !two_images || other.made_last};
+    add(id, !two_images, tagged(from_[id], order));
+  }
+
+  /// Whether an operand as large as the result has its channels last.
+  constexpr bool follows_operand(NodeId id, ir::Operands operands) const {
+    for (const NodeId operand : operands)
+      if (values_[operand].made_last && from_.shape(operand) == from_.shape(id)) return true;
+    return false;
+  }
+
+  /// Copies a node, with its operands and its value all in one order.
+  constexpr void emit(NodeId id, bool channels_last, ir::Span attributes) {
+    const int rank =
+        channels_last ? from_.shape(from_[id].op == Op::pullback ? id + 1 : id).count : 0;
+    operands_.clear();
+    for (const NodeId operand : from_.operands(id))
+      operands_.push(channels_last ? last(operand, rank) : second(operand));
+    add(id, channels_last, attributes);
+  }
+
+  constexpr void add(NodeId id, bool channels_last, ir::Span attributes) {
+    const ir::Node& node = from_[id];
+    const int type = channels_last && node.op != Op::pullback ? moved(from_.type(id)) : node.type;
+    const NodeId added = builder_.add(node.op, type, operands_, attributes);
+    values_[id] = channels_last ? Value{0, added, true} : Value{added, 0, false};
+  }
+
+  constexpr NodeId second(NodeId id) {
+    Value& value = values_[id];
+    if (value.second != 0) return value.second;
+    const int rank = from_.shape(id).count;
+    ir::Permutation order{{0, rank - 1}};
+    for (int axis = 2; axis < rank; ++axis) order.source[axis] = axis - 1;
+    return value.second =
+               builder_.add(Op::permute, from_[id].type, {value.last}, builder_.pack(order));
+  }
+
+  /// `id` with its channels last, once it is widened to `rank` axes.
+  constexpr NodeId last(NodeId id, int rank) {
+    TensorType type = from_.type(id);
+    const bool widens = type.shape.count < rank;
+    if (!widens && values_[id].last != 0) return values_[id].last;
+    NodeId source = second(id);
+    if (widens) {
+      if (type.shape.size() == 1) return source;
+      while (type.shape.count < rank) type.shape = type.shape.inserted(0, 1);
+      source = builder_.add(Op::reshape, builder_.intern(type), {source});
+    }
+    ir::Permutation order{};
+    for (int axis = 1; axis < rank; ++axis) order.source[axis] = axis + 1 < rank ? axis + 1 : 1;
+    const NodeId permuted = builder_.add(Op::permute, moved(type), {source}, builder_.pack(order));
+    return widens ? permuted : values_[id].last = permuted;
+  }
+
+  constexpr int moved(TensorType type) {
+    i64* const extents = type.shape.extents;
+    const i64 channels = extents[1];
+    for (int axis = 2; axis < type.shape.count; ++axis) extents[axis - 1] = extents[axis];
+    extents[type.shape.count - 1] = channels;
+    return builder_.intern(type);
+  }
+
+  constexpr ir::Span copied(ir::Span attributes) {
+    const i64* const words = from_.attribute_pool.data() + attributes.first;
+    return {builder_.program.attribute_pool.append(words, attributes.count), attributes.count};
+  }
+
+  constexpr ir::Span tagged(const ir::Node& node, const ImageOrder& order) {
+    ir::Span attributes = copied(node.attributes);
+    attributes.count += builder_.pack(order).count;
+    return attributes;
+  }
+
+  const ir::Program& from_;
+  ir::Builder builder_;
+  ir::Vec<Value> storage_ = ir::Vec<Value>(from_.nodes.size(), Value{});
+  Value* values_ = storage_.data();
+  ir::Vec<NodeId> operands_;
+};
+
+/// Whether `with_channels_last` would change anything.
+constexpr bool has_convolution(const ir::Program& program) {
+  for (const ir::Node& node : program.nodes)
+    if (node.op >= ir::Op::conv && node.op <= ir::Op::conv_weight_grad) return true;
+  return false;
+}
+
+constexpr ir::Program with_channels_last(const ir::Program& program) {
+  ir::Program rewritten = program;
+  ChannelsLast{program, rewritten}.run();
+  return rewritten;
+}
+
+}  // namespace graphdsl::cpu::detail

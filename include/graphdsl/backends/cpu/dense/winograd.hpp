@@ -1,0 +1,334 @@
+#pragma once
+
+#include <cstddef>
+#include <graphdsl/backends/cpu/dense/gemm.hpp>
+#include <graphdsl/backends/cpu/dense/window.hpp>
+
+// 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3), which takes 16 multiplications for a tile of
+// 2 x 2 outputs where the direct way takes 36. Tiles and filters are transformed into 16 planes,
+// and each plane is a matrix product over the channels.
+
+namespace graphdsl::cpu::detail {
+
+/// Whether there are enough channels and tiles to repay the transforms.
+constexpr bool suits_winograd(const Convolution& c) {
+  const auto plain = [](const Slide& s) {
+    return s.kernel == 3 && s.stride == 1 && s.dilation == 1;
+  };
+  const Window& w = c.window;
+  return plain(w.y) && plain(w.x) && w.z.padded() == 1 && c.groups == 1 && c.input_channels_last &&
+         c.output_channels_last && least(c.in_channels, c.out_channels) >= 16 &&
+         least(w.y.output, w.x.output) >= 4 && c.batch * w.outputs() >= 160;
+}
+
+// The transforms along one axis. Each is applied to the rows and the columns of a square.
+
+struct InputToPlanes {
+  static constexpr int in = 4, out = 4;
+  template <class V>
+  GRAPHDSL_INLINE static void apply(const V* d, V* to) {
+    to[0] = d[0] - d[2], to[1] = d[1] + d[2], to[2] = d[2] - d[1], to[3] = d[1] - d[3];
+  }
+};
+
+struct FilterToPlanes {
+  static constexpr int in = 3, out = 4;
+  template <class V>
+  GRAPHDSL_INLINE static void apply(const V* g, V* to) {
+    const V half = V::splat(0.5);
+    const V ends = (g[0] + g[2]) * half;
+    to[0] = g[0], to[1] = ends + g[1] * half, to[2] = ends - g[1] * half, to[3] = g[2];
+  }
+};
+
+struct PlanesToOutput {
+  static constexpr int in = 4, out = 2;
+  template <class V>
+  GRAPHDSL_INLINE static void apply(const V* m, V* to) {
+    to[0] = m[0] + m[1] + m[2], to[1] = m[1] - m[2] - m[3];
+  }
+};
+
+/// The transpose of PlanesToOutput.
+struct OutputToPlanes {
+  static constexpr int in = 2, out = 4;
+  template <class V>
+  GRAPHDSL_INLINE static void apply(const V* y, V* to) {
+    to[0] = y[0], to[1] = y[0] + y[1], to[2] = y[0] - y[1], to[3] = -y[1];
+  }
+};
+
+/// The transpose of FilterToPlanes.
+struct PlanesToFilter {
+  static constexpr int in = 4, out = 3;
+  template <class V>
+  GRAPHDSL_INLINE static void apply(const V* u, V* to) {
+    const V half = V::splat(0.5);
+    const V middle = (u[1] + u[2]) * half;
+    to[0] = u[0] + middle, to[1] = (u[1] - u[2]) * half, to[2] = u[3] + middle;
+  }
+};
+
+/// Where the channels of each element of two squares begin.
+template <class T>
+struct Squares {
+  const T* from[16];
+  T* to[16];
+  Index channels;
+  // For PlanesToOutput alone.
+  const T* addend[4];
+  const T* bias;
+  bool relu;
+};
+
+template <class Transform>
+struct TransformSquare {
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(const Squares<T>* s) {
+    using V = Vec<T, Tag>;
+    constexpr int in = Transform::in, out = Transform::out;
+    // A last, partial vector overlaps the one before it.
+    for (Index first = 0; first < s->channels; first += V::lanes) {
+      const Index c = least(first, s->channels - V::lanes);
+      V rows[in][out];
+      GRAPHDSL_UNROLLED
+      for (int i = 0; i < in; ++i) {
+        V row[in];
+        GRAPHDSL_UNROLLED
+        for (int j = 0; j < in; ++j) row[j] = V::load(s->from[i * in + j] + c);
+        Transform::apply(row, rows[i]);
+      }
+      GRAPHDSL_UNROLLED
+      for (int j = 0; j < out; ++j) {
+        V column[in], result[out];
+        GRAPHDSL_UNROLLED
+        for (int i = 0; i < in; ++i) column[i] = rows[i][j];
+        Transform::apply(column, result);
+        GRAPHDSL_UNROLLED
+        for (int i = 0; i < out; ++i) {
+          T* const to = s->to[i * out + j] + c;
+          if constexpr (out == 2) {
+            result[i] += V::load(s->bias + c) + V::load(s->addend[i * out + j] + c);
+            if (s->relu) result[i] = greater_of(V{}, result[i]);
+            // The addend may be the destination, so no lane is finished twice.
+            if (c != first) result[i] = select(V::first(first - c), V::load(to), result[i]);
+          }
+          result[i].store(to);
+        }
+      }
+    }
+  }
+};
+
+struct WinogradScratch {
+  static constexpr Index planes = 16;
+  static constexpr Index band = 16;  ///< channels whose filters are transposed together
+  Index tiles;                       ///< transformed at a time
+  Index filter_plane, tile_plane;    ///< strides, which keep planes in different sets of the cache
+  std::size_t filters, inputs, outputs, taps, zeros, unused, bytes;
+
+  constexpr WinogradScratch(const Convolution& c, std::size_t size) {
+    const Index widest = most(c.in_channels, c.out_channels);
+    tiles = widest > 64 ? 2 * Blocking::rows : Blocking::rows;
+    filter_plane = whole_pieces(c.in_channels * c.out_channels, 16) | 16;
+    tile_plane = whole_pieces(tiles * widest, 16) | 16;
+    ScratchLayout layout{gemm_scratch_bytes};
+    filters = layout.take(planes * filter_plane, size);
+    inputs = layout.take(planes * tile_plane, size);
+    outputs = layout.take(planes * tile_plane, size);
+    taps = layout.take(band * 9 * widest, size);
+    zeros = layout.take(widest, size);
+    unused = layout.take(widest, size);
+    bytes = layout.bytes;
+  }
+};
+
+template <class T>
+class Winograd {
+ public:
+  /// With `backward`, `forward` goes from the output's gradient to the input's.
+  Winograd(const Workers& workers, const Convolution& c, bool backward)
+      : team_(
+            workers.enough_for(c.batch * c.window.outputs() * c.in_channels * c.out_channels * 4)),
+        layout_(c, sizeof(T)),
+        backward_(backward),
+        in_(backward ? c.out_channels : c.in_channels),
+        out_(backward ? c.in_channels : c.out_channels),
+        y_(backward ? reversed(c.window.y) : c.window.y),
+        x_(backward ? reversed(c.window.x) : c.window.x),
+        across_(pieces(x_.output, 2)),
+        down_(pieces(y_.output, 2)),
+        tiles_(c.batch * down_ * across_) {
+    for (int t = 0; t < team_.threads(); ++t) fill_zeros(at(t, layout_.zeros), most(in_, out_));
+  }
+
+  void forward(const T* x, const T* weights, T* y, const Epilogue<T>& epilogue) const {
+    team_.each(pieces(in_, band),
+               [&](Index task, int thread) { transform_filters(weights, task * band, thread); });
+    const Index blocks = whole_pieces(pieces(tiles_, layout_.tiles), team_.threads());
+    const Index step = whole_pieces(pieces(tiles_, blocks), 2);
+    team_.each(pieces(tiles_, step), [&](Index block, int thread) {
+      const Index first = block * step;
+      const Index count = least(step, tiles_ - first);
+      T* const inputs = at(thread, layout_.inputs);
+      T* const outputs = at(thread, layout_.outputs);
+      gather<InputToPlanes>(inputs, x, first, count, thread);
+      gemm<T>(team_.only(thread), {count,
+                                   out_,
+                                   in_,
+                                   planes,
+                                   {inputs, in_, false, layout_.tile_plane},
+                                   {at(0, layout_.filters), out_, false, layout_.filter_plane},
+                                   {outputs, out_, layout_.tile_plane}});
+      scatter(y, outputs, first, count, epilogue, thread);
+    });
+  }
+
+  void weight_gradient(const T* x, const T* dy, T* dw) const {
+    const Index shares = team_.threads();
+    team_.each(shares, [&](Index share, int) {
+      T* const inputs = at(share, layout_.inputs);
+      T* const outputs = at(share, layout_.outputs);
+      T* const sums = at(share, layout_.filters);
+      const Index begin = tiles_ * share / shares;
+      const Index end = tiles_ * (share + 1) / shares;
+      for (Index first = begin; first == begin || first < end; first += layout_.tiles) {
+        const Index count = least(layout_.tiles, end - first);
+        gather<InputToPlanes>(inputs, x, first, count, share);
+        gather<OutputToPlanes>(outputs, dy, first, count, share);
+        gemm<T>(team_.only(share), {in_,
+                                    out_,
+                                    count,
+                                    planes,
+                                    {inputs, in_, true, layout_.tile_plane},
+                                    {outputs, out_, false, layout_.tile_plane},
+                                    {sums, out_, layout_.filter_plane},
+                                    {.addend = first == begin ? nullptr : sums}});
+      }
+    });
+    team_.each(pieces(in_, band),
+               [&](Index task, int thread) { restore_filters(dw, task * band, thread); });
+  }
+
+ private:
+  static constexpr Index planes = WinogradScratch::planes;
+  static constexpr Index band = WinogradScratch::band;
+
+  /// The output pixel at which a tile begins.
+  struct Corner {
+    Index image, y, x;
+  };
+
+  static Slide reversed(const Slide& s) { return {s.output, s.input, 3, 1, 1, 2 - s.before}; }
+
+  [[nodiscard]] T* at(Index thread, std::size_t offset) const {
+    return scratch_at<T>(team_.scratch_of(thread), offset);
+  }
+
+  [[nodiscard]] Corner corner_of(Index tile) const {
+    return {tile / across_ / down_, tile / across_ % down_ * 2, tile % across_ * 2};
+  }
+
+  void advance(Corner& c) const {
+    if ((c.x += 2) >= x_.output) c.x = 0, c.y += 2;
+    if (c.y >= y_.output) c.y = 0, ++c.image;
+  }
+
+  template <class Transform>
+  void transform(const Squares<T>& squares) const {
+    dispatch<TransformSquare<Transform>>(team_.isa, &squares);
+  }
+
+  template <class Transform>
+  void gather(T* to, const T* images, Index first, Index count, Index thread) const {
+    constexpr int side = Transform::in;
+    constexpr bool input = side == 4;
+    const Index height = input ? y_.input : y_.output;
+    const Index width = input ? x_.input : x_.output;
+    const Index channels = input ? in_ : out_;
+    const T* const zeros = at(thread, layout_.zeros);
+    Squares<T> s{};
+    s.channels = channels;
+    Corner corner = corner_of(first);
+    for (Index tile = 0; tile < count; ++tile, advance(corner)) {
+      const Index top = corner.y - (input ? y_.before : 0);
+      const Index left = corner.x - (input ? x_.before : 0);
+      const Index origin = ((corner.image * height + top) * width + left) * channels;
+      GRAPHDSL_UNROLLED
+      for (int i = 0; i < side * side; ++i) {
+        const Index y = i / side, x = i % side;
+        const bool inside = top + y >= 0 && top + y < height && left + x >= 0 && left + x < width;
+        s.from[i] = inside ? images + (origin + (y * width + x) * channels) : zeros;
+      }
+      GRAPHDSL_UNROLLED
+      for (int i = 0; i < planes; ++i) s.to[i] = to + i * layout_.tile_plane + tile * channels;
+      transform<Transform>(s);
+    }
+  }
+
+  void scatter(T* images, const T* from, Index first, Index count, const Epilogue<T>& epilogue,
+               Index thread) const {
+    const T* const zeros = at(thread, layout_.zeros);
+    Squares<T> s{{}, {}, out_, {}, epilogue.bias ? epilogue.bias : zeros, epilogue.relu};
+    Corner corner = corner_of(first);
+    for (Index tile = 0; tile < count; ++tile, advance(corner)) {
+      GRAPHDSL_UNROLLED
+      for (int i = 0; i < planes; ++i) s.from[i] = from + i * layout_.tile_plane + tile * out_;
+      GRAPHDSL_UNROLLED
+      for (int i = 0; i < 4; ++i) {
+        const Index y = corner.y + i / 2, x = corner.x + i % 2;
+        const Index offset = ((corner.image * y_.output + y) * x_.output + x) * out_;
+        const bool inside = y < y_.output && x < x_.output;
+        s.to[i] = inside ? images + offset : at(thread, layout_.unused);
+        s.addend[i] = inside && epilogue.addend ? epilogue.addend + offset : zeros;
+      }
+      transform<PlanesToOutput>(s);
+    }
+  }
+
+  /// Fills a band of rows of each [in, out] plane, which all threads then read.
+  void transform_filters(const T* weights, Index first, Index thread) const {
+    const Index count = least(band, in_ - first);
+    T* const taps = at(thread, layout_.taps);
+    if (!backward_) transpose(team_.isa, taps, out_, weights + first * 9, in_ * 9, out_, count * 9);
+    Squares<T> s{};
+    s.channels = out_;
+    for (Index c = 0; c < count; ++c) {
+      if (backward_) transpose(team_.isa, taps, out_, weights + (first + c) * out_ * 9, 9, out_, 9);
+      for (int i = 0; i < 9; ++i) s.from[i] = taps + (backward_ ? 8 - i : c * 9 + i) * out_;
+      for (int i = 0; i < planes; ++i) s.to[i] = filter_row(0, i, first + c);
+      transform<FilterToPlanes>(s);
+    }
+  }
+
+  void restore_filters(T* dw, Index first, Index thread) const {
+    const Index count = least(band, in_ - first);
+    for (int i = 0; i < planes; ++i) {
+      for (int share = 1; share < team_.threads(); ++share) {
+        add_to(filter_row(0, i, first), filter_row(share, i, first), count * out_);
+      }
+    }
+    T* const taps = at(thread, layout_.taps);
+    Squares<T> s{};
+    s.channels = out_;
+    for (Index c = 0; c < count; ++c) {
+      for (int i = 0; i < planes; ++i) s.from[i] = filter_row(0, i, first + c);
+      for (int i = 0; i < 9; ++i) s.to[i] = taps + (c * 9 + i) * out_;
+      transform<PlanesToFilter>(s);
+    }
+    transpose(team_.isa, dw + first * 9, in_ * 9, taps, out_, count * 9, out_);
+  }
+
+  [[nodiscard]] T* filter_row(Index thread, Index plane, Index channel) const {
+    return at(thread, layout_.filters) + plane * layout_.filter_plane + channel * out_;
+  }
+
+  Workers team_;
+  WinogradScratch layout_;
+  bool backward_;
+  Index in_, out_;
+  Slide y_, x_;
+  Index across_, down_, tiles_;
+};
+
+}  // namespace graphdsl::cpu::detail
