@@ -1,0 +1,279 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/loops/tile.hpp>
+#include <graphdsl/backends/cpu/task.hpp>
+
+namespace graphdsl::cpu::detail {
+
+/// The step of a fused group. It cuts the group's shape into tiles and runs the recipe on each.
+///
+/// A recipe reads and writes only adjacent lanes. A tensor with other strides or another dtype, one
+/// with padding, and one that is to be reduced all pass through the thread's scratch, tile by tile.
+class Loop {
+ public:
+  /// The task's node has the loop's shape.
+  [[gnu::noinline]] Loop(const Task& task, Recipe recipe, const LoopKernels& kernels)
+      : compute_{kernels.compute}, inputs_{task.input_count}, lane_bytes_{size_of(recipe.lane())} {
+    const Shape& shape = task.program.shape(task.node);
+    words_.append(recipe.words, recipe.size());
+    ports_.reserve(task.input_count + task.output_count);
+    for (int i = 0; i < task.input_count; ++i) {
+      Port& port = add_port(task.inputs[i], shape, size_of(task.inputs[i].dtype));
+      port.convert = kernels.load[static_cast<int>(task.inputs[i].dtype)];
+      port.repeats = recipe.repeats(i);
+      port.staged = task.inputs[i].dtype != recipe.lane();
+    }
+    for (int i = 0; i < task.output_count; ++i) {
+      const Operand& output = task.outputs[i];
+      const Op op = recipe.output(i).reduction;
+      const bool reduces = op != Op::invalid;
+      Port& port = add_port(output, shape, reduces ? total_bytes : size_of(output.dtype));
+      port.convert = (reduces ? kernels.finish : kernels.store)[static_cast<int>(output.dtype)];
+      port.staged = reduces || output.dtype != recipe.lane();
+      if (!reduces) continue;
+      port.reducer = kernels.reducers[static_cast<int>(op) - static_cast<int>(Op::reduce_sum)];
+      port.totals = output.shape.size();
+      all_totals_ += port.totals, reduces_ = true;
+    }
+    merge_axes(shape);
+    choose_tiles(task.resources);
+    share_out(task.resources, shape.size(), recipe);
+  }
+
+  void operator()(const Resources& resources) const {
+    if (reduces_) start_totals(resources.workspace);
+    if (parts_ == 1) {
+      run_part(resources, 0, 0);
+    } else {
+      resources.workers.each(parts_,
+                             [&](Index part, int thread) { run_part(resources, part, thread); });
+    }
+    if (reduces_) finish_totals(resources.workspace);
+  }
+
+ private:
+  static constexpr Index total_bytes = 8;
+  static constexpr Index staged_tile_bytes = 4 << 10;
+  static constexpr Index direct_tile_bytes = 32 << 10;
+  static constexpr Index reduction_parts = 8;
+  // Axes are numbered from the innermost: a tile's columns, its rows, and then the others.
+  static constexpr int columns_axis = 0;
+  static constexpr int rows_axis = 1;
+
+  struct Port {
+    Address at;
+    Index strides[max_rank];  // In bytes.
+    bool staged;
+    bool repeats;
+    int padded_axis;
+    Index start, step, count;  // Of the padded axis.
+    Index element_bytes;
+    Index scratch;  // Where it is staged.
+    Converter convert;
+    Reducer reducer;
+    Index totals;
+    Index workspace;  // Where its totals are.
+  };
+
+  Port& add_port(const Operand& operand, const Shape& shape, Index unit) {
+    const planning::Layout& layout = operand.layout;
+    Port& port = ports_[ports_.push({})];
+    const int rank = operand.shape.count;
+    port.at = operand.at, port.element_bytes = size_of(operand.dtype);
+    for (int axis = 0; axis < rank && axis < shape.count; ++axis)
+      if (operand.shape[rank - 1 - axis] != 1)
+        port.strides[axis] = layout.strides[rank - 1 - axis] * unit;
+    port.padded_axis =
+        layout.padded_axis < 0 ? -1 : rank - 1 - static_cast<int>(layout.padded_axis);
+    port.start = layout.start, port.step = layout.step, port.count = layout.count;
+    return port;
+  }
+
+  /// Drops axes of extent 1, and joins neighbours that every port steps through evenly.
+  void merge_axes(const Shape& shape) {
+    int count = 0;
+    for (int axis = 0; axis < shape.count; ++axis) {
+      const Index extent = shape[shape.count - 1 - axis];
+      if (extent == 1) continue;
+      bool joins = count > 0;
+      for (const Port& port : ports_) {
+        joins = joins && port.strides[axis] == port.strides[count - 1] * extents_[count - 1] &&
+                port.padded_axis != axis && port.padded_axis != count - 1;
+      }
+      if (joins) {
+        extents_[count - 1] *= extent;
+        continue;
+      }
+      for (Port& port : ports_) {
+        port.strides[count] = port.strides[axis];
+        if (port.padded_axis == axis) port.padded_axis = count;
+      }
+      extents_[count++] = extent;
+    }
+    for (; count < 2; extents_[count++] = 1)
+      for (Port& port : ports_) port.strides[count] = 0;
+    rank_ = count;
+  }
+
+  void choose_tiles(Resources& resources) {
+    const Index width = extents_[columns_axis];
+    Index widest = direct_tile_bytes / lane_bytes_;
+    Index scratch = 0;
+    for (Port& port : ports_) {
+      const Index across = port.strides[columns_axis];
+      const bool scattered = !port.staged && !port.repeats && width > 1 && across != lane_bytes_;
+      port.staged = port.staged || scattered;
+      if (port.staged || port.padded_axis >= 0)
+        port.scratch = scratch, scratch += staged_tile_bytes;
+      // Square tiles keep a transpose in the cache, and tall ones leave a reduction fewer totals.
+      if (scattered && port.strides[rows_axis] == lane_bytes_) widest = 32;
+      if (port.reducer.fold != nullptr && across != 0) widest = least(widest, 128);
+    }
+    resources.reserve_scratch(static_cast<std::size_t>(scratch));
+    const Index size = (scratch > 0 ? staged_tile_bytes : direct_tile_bytes) / lane_bytes_;
+    const Index height = most(extents_[rows_axis], 1);
+    tile_[columns_axis] = most(least(width, least(size, most(widest, size / height / 16 * 16))), 1);
+    tile_[rows_axis] = least(height, size / tile_[columns_axis]);
+    for (int axis = 0; axis < rank_; ++axis) {
+      if (axis > rows_axis) tile_[axis] = 1;
+      tiles_ *= pieces(extents_[axis], tile_[axis]);
+    }
+  }
+
+  /// A reduction is cut into the same parts for any number of threads, and so gives the same sums.
+  void share_out(Resources& resources, Index elements, Recipe recipe) {
+    Index cost = 2 * ports_.size();
+    for (int i = 0; i < recipe.operations(); ++i) {
+      const Op op = recipe.operation(i).op;
+      cost += (op >= Op::exp && op <= Op::erf) || op == Op::pow || op >= Op::gelu ? 12 : 1;
+    }
+    const Index threads = resources.workers.threads();
+    const Index wanted = !reduces_ ? (threads == 1 ? 1 : 4 * threads)
+                         : all_totals_ * reduction_parts * 4 <= elements ? reduction_parts
+                                                                         : 1;
+    parts_ = elements * cost < (Index{1} << 20) ? 1 : most(least(wanted, tiles_), 1);
+    Index workspace = 0;
+    for (Port& port : ports_)
+      port.workspace = workspace, workspace += parts_ * spaced(port) * total_bytes;
+    resources.reserve_workspace(static_cast<std::size_t>(workspace));
+  }
+
+  /// Each part's totals have cache lines of their own.
+  [[nodiscard]] Index spaced(const Port& port) const {
+    return parts_ == 1 ? port.totals : whole_pieces(port.totals, 8);
+  }
+
+  void start_totals(std::byte* workspace) const {
+    for (const Port& port : ports_)
+      if (port.totals > 0)
+        port.reducer.gather(workspace + port.workspace, parts_ * spaced(port), 0);
+  }
+
+  void finish_totals(std::byte* workspace) const {
+    for (const Port& port : ports_) {
+      if (port.totals == 0) continue;
+      std::byte* totals = workspace + port.workspace;
+      port.reducer.gather(totals, spaced(port), parts_);
+      port.convert({port.at.get(), 0, port.element_bytes}, {totals, 0, total_bytes}, 1,
+                   port.totals);
+    }
+  }
+
+  [[gnu::noinline]] void run_part(const Resources& resources, Index part, int thread) const {
+    Index first = 0;
+    Index end = tiles_;
+    Index at[max_rank]{};
+    if (parts_ > 1) {
+      first = tiles_ * part / parts_, end = tiles_ * (part + 1) / parts_;
+      Index rest = first;
+      for (int axis = 0; axis < rank_; ++axis) {
+        const Index count = pieces(extents_[axis], tile_[axis]);
+        at[axis] = rest % count * tile_[axis], rest /= count;
+      }
+    }
+    std::byte* const scratch = resources.workers.scratch_of(thread);
+    const int count = ports_.size();
+    Tile tile;
+    tile.recipe = {words_.data()};
+    for (; first < end; ++first) {
+      tile.columns = least(tile_[columns_axis], extents_[columns_axis] - at[columns_axis]);
+      tile.rows = least(tile_[rows_axis], extents_[rows_axis] - at[rows_axis]);
+      for (int i = 0; i < count; ++i) {
+        const Port& port = ports_[i];
+        if (port.staged || port.padded_axis >= 0) {
+          tile.data[i] = scratch + port.scratch, tile.row_bytes[i] = tile.columns * lane_bytes_;
+          if (i < inputs_) stage(port, at, tile, i);
+        } else {
+          tile.data[i] = port.at.get() + offset_of(port, at),
+          tile.row_bytes[i] = port.strides[rows_axis];
+        }
+      }
+      compute_(&tile);
+      for (int i = inputs_; i < count; ++i)
+        if (ports_[i].staged) unstage(ports_[i], at, tile, i, resources.workspace, part);
+      for (int axis = 0; axis < rank_ && (at[axis] += tile_[axis]) >= extents_[axis]; ++axis)
+        at[axis] = 0;
+    }
+  }
+
+  [[nodiscard]] Index offset_of(const Port& port, const Index* at) const {
+    Index offset = at[0] * port.strides[0] + at[1] * port.strides[1];
+    for (int axis = 2; axis < rank_; ++axis) offset += at[axis] * port.strides[axis];
+    return offset;
+  }
+
+  [[gnu::noinline]] void stage(const Port& port, const Index* at, Tile& tile, int i) const {
+    Index offset = offset_of(port, at);
+    Index size[] = {port.repeats ? 1 : tile.columns, tile.rows};
+    Index steps[] = {lane_bytes_, tile.row_bytes[i]};
+    std::byte* to = tile.data[i];
+    if (const int axis = port.padded_axis; axis >= 0) {
+      // The elements [first, end) of the unpadded axis fall in this tile.
+      const Index span = axis > rows_axis ? 1 : size[axis];
+      const Index first = pieces(most(at[axis] - port.start, 0), port.step);
+      const Index end = least(port.count, pieces(most(at[axis] + span - port.start, 0), port.step));
+      offset += (first - at[axis]) * port.strides[axis];
+      if (end - first == span && !port.staged) {
+        tile.data[i] = port.at.get() + offset, tile.row_bytes[i] = port.strides[rows_axis];
+        return;
+      }
+      if (end <= first) tile.row_bytes[i] = 0, size[rows_axis] = 1;
+      __builtin_memset(to, 0, static_cast<std::size_t>(size[rows_axis] * steps[rows_axis]));
+      if (end <= first) return;
+      if (axis <= rows_axis) {
+        to += (port.start + first * port.step - at[axis]) * steps[axis];
+        size[axis] = end - first, steps[axis] *= port.step;
+      }
+    }
+    port.convert({to, steps[rows_axis], steps[columns_axis]},
+                 {port.at.get() + offset, port.strides[rows_axis], port.strides[columns_axis]},
+                 size[rows_axis], size[columns_axis]);
+  }
+
+  void unstage(const Port& port, const Index* at, const Tile& tile, int i, std::byte* workspace,
+               Index part) const {
+    const Grid lanes{tile.data[i], tile.row_bytes[i], lane_bytes_};
+    std::byte* const base = port.reducer.fold == nullptr
+                                ? port.at.get()
+                                : workspace + port.workspace + part * spaced(port) * total_bytes;
+    const Grid target{base + offset_of(port, at), port.strides[rows_axis],
+                      port.strides[columns_axis]};
+    if (port.reducer.fold == nullptr) return port.convert(target, lanes, tile.rows, tile.columns);
+    port.reducer.fold(&target, &lanes, tile.rows, tile.columns);
+  }
+
+  void (*compute_)(const Tile* tile);
+  ir::Vec<Word> words_;
+  ir::Vec<Port> ports_;
+  int inputs_;
+  int rank_ = 0;
+  bool reduces_ = false;
+  Index lane_bytes_;
+  Index tiles_ = 1;
+  Index parts_ = 1;
+  Index all_totals_ = 0;
+  Index extents_[max_rank]{};
+  Index tile_[max_rank]{};
+};
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,218 @@
+#pragma once
+
+#include <cstddef>
+#include <graphdsl/backends/cpu/dense/lanes.hpp>
+#include <graphdsl/passes/planning/recipe.hpp>
+#include <limits>
+
+// The kernels around a recipe: those that bring a tile into lanes, and those that take it out.
+
+namespace graphdsl::cpu::detail {
+
+using planning::Recipe;
+using planning::Word;
+
+/// Rows of lanes for each input and then each output of a recipe.
+struct Tile {
+  Index rows;
+  Index columns;
+  Recipe recipe;
+  std::byte* data[planning::max_registers];
+  Index row_bytes[planning::max_registers];
+};
+
+/// Elements in memory, with strides in bytes.
+struct Grid {
+  std::byte* data;
+  Index down;
+  Index across;
+};
+
+using Converter = void (*)(const Grid& to, const Grid& from, Index rows, Index columns);
+
+template <class To, class From>
+void convert_grid(const Grid& to, const Grid& from, Index rows, Index columns) {
+  const Index to_step = to.across;
+  const Index from_step = from.across;
+  for (Index row = 0; row < rows; ++row) {
+    std::byte* target = to.data + row * to.down;
+    const std::byte* source = from.data + row * from.down;
+    if (std::is_same_v<To, From> && to_step == sizeof(To) && from_step == sizeof(To) &&
+        columns > 8) {
+      __builtin_memcpy(target, source, columns * sizeof(To));
+      continue;
+    }
+    for (Index i = 0; i < columns; ++i, target += to_step, source += from_step) {
+      *reinterpret_cast<To*>(target) =
+          graphdsl::detail::convert<To>(*reinterpret_cast<const From*>(source));
+    }
+  }
+}
+
+/// Reductions accumulate in 64 bits, so that their error does not grow with their length.
+template <class T>
+using Total = std::conditional_t<std::is_integral_v<T>, i64, f64>;
+
+template <ir::Op op, class T>
+struct Reduction {
+  using Limits = std::numeric_limits<T>;
+  static constexpr T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
+  static constexpr T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  static constexpr T identity = op == ir::Op::reduce_sum    ? T{0}
+                                : op == ir::Op::reduce_prod ? T{1}
+                                : op == ir::Op::reduce_max  ? lowest
+                                                            : highest;
+  static constexpr bool in_vectors = op != ir::Op::reduce_prod && std::is_floating_point_v<T>;
+
+  GRAPHDSL_INLINE static Total<T> combine(Total<T> a, Total<T> b) {
+    using Wide = std::conditional_t<std::is_integral_v<T>, std::uint64_t, f64>;
+    if constexpr (op == ir::Op::reduce_sum) return static_cast<Wide>(a) + static_cast<Wide>(b);
+    if constexpr (op == ir::Op::reduce_prod) return static_cast<Wide>(a) * static_cast<Wide>(b);
+    return (op == ir::Op::reduce_max ? a > b : a < b) || a != a ? a : b;
+  }
+
+  template <class Tag>
+  GRAPHDSL_INLINE static Vec<T, Tag> combine(const Vec<T, Tag>& a, const Vec<T, Tag>& b) {
+    if constexpr (op == ir::Op::reduce_sum) return a + b;
+    return op == ir::Op::reduce_max ? maximum(a, b) : minimum(a, b);
+  }
+
+  /// Folds a tile into totals, whose strides are zero along the reduced axes.
+  template <class Tag>
+  GRAPHDSL_INLINE static void run(const Grid* totals, const Grid* values, Index rows,
+                                  Index columns) {
+    Index done = 0;
+    if constexpr (in_vectors) {
+      if (totals->across == 0) return along_rows<Tag>(*totals, *values, rows, columns);
+      done = down_columns<Tag>(*totals, *values, rows, columns);
+    }
+    for (Index row = 0; row < rows; ++row) {
+      const T* value = reinterpret_cast<const T*>(values->data + row * values->down);
+      for (Index i = done; i < columns; ++i) {
+        auto* total =
+            reinterpret_cast<Total<T>*>(totals->data + row * totals->down + i * totals->across);
+        *total = combine(*total, value[i]);
+      }
+    }
+  }
+
+  /// Folds `parts` runs of `count` totals into the first; with no parts, starts one.
+  static void gather(std::byte* bytes, Index count, Index parts) {
+    auto* totals = reinterpret_cast<Total<T>*>(bytes);
+    for (Index i = 0; parts == 0 && i < count; ++i) totals[i] = identity;
+    for (Index part = 1; part < parts; ++part)
+      for (Index i = 0; i < count; ++i) totals[i] = combine(totals[i], totals[part * count + i]);
+  }
+
+ private:
+  template <class Tag>
+  GRAPHDSL_INLINE static void along_rows(const Grid& totals, const Grid& values, Index rows,
+                                         Index columns) {
+    using V = Vec<T, Tag>;
+    const V start = V::splat(identity);
+    for (Index row = 0; row < rows; ++row) {
+      const T* value = reinterpret_cast<const T*>(values.data + row * values.down);
+      V even = start;
+      V odd = start;
+      Index i = 0;
+      for (; i + 2 * V::lanes <= columns; i += 2 * V::lanes) {
+        even = combine(even, V::load(value + i));
+        odd = combine(odd, V::load(value + i + V::lanes));
+      }
+      for (; i < columns; i += V::lanes) {
+        const int count = static_cast<int>(least(V::lanes, columns - i));
+        even = combine(even, select(V::first(count), V::load(value + i, count), start));
+      }
+      even = combine(even, odd);
+      f64& total = *reinterpret_cast<f64*>(totals.data + row * totals.down);
+      if constexpr (op == ir::Op::reduce_sum) {
+        total += sum_lanes(even);
+      } else {
+        for (int lane = 0; lane < V::lanes; ++lane) total = combine(total, even.raw[lane]);
+      }
+    }
+  }
+
+  /// Returns how many columns it has done.
+  template <class Tag>
+  GRAPHDSL_INLINE static Index down_columns(const Grid& totals, const Grid& values, Index rows,
+                                            Index columns) {
+    using V = Vec<T, Tag>;
+    using Wide = Vec<f64, Tag>;
+    const Index whole = columns / V::lanes * V::lanes;
+    const Index run = totals.down == 0 ? rows : 1;
+    for (Index first = 0; first < rows; first += run) {
+      for (Index i = 0; i < whole; i += V::lanes) {
+        V partial = V::splat(identity);
+        for (Index row = first; row < first + run; ++row)
+          partial =
+              combine(partial, V::load(reinterpret_cast<T*>(values.data + row * values.down) + i));
+        const auto widened = __builtin_convertvector(partial.raw, Raw<f64, V::lanes * sizeof(f64)>);
+        f64* total = reinterpret_cast<f64*>(totals.data + first * totals.down) + i;
+        for (int at = 0; at < V::lanes; at += Wide::lanes) {
+          const Wide part = Wide::load(reinterpret_cast<const f64*>(&widened) + at);
+          Reduction<op, f64>::combine(Wide::load(total + at), part).store(total + at);
+        }
+      }
+    }
+    return whole;
+  }
+};
+
+struct Reducer {
+  void (*fold)(const Grid* totals, const Grid* values, Index rows, Index columns) = nullptr;
+  void (*gather)(std::byte* totals, Index count, Index parts) = nullptr;
+};
+
+/// All the code that one loop may call.
+struct LoopKernels {
+  static constexpr int dtypes = static_cast<int>(DType::boolean) + 1;
+
+  void (*compute)(const Tile* tile) = nullptr;
+  Converter load[dtypes]{};    ///< Into lanes.
+  Converter store[dtypes]{};   ///< From lanes.
+  Converter finish[dtypes]{};  ///< From totals.
+  Reducer reducers[4]{};       ///< In the order of ir::Op.
+};
+
+constexpr unsigned bit_of(DType dtype) { return 1U << static_cast<unsigned>(dtype); }
+
+constexpr unsigned bit_of(ir::Op reduction) {
+  return 1U << (static_cast<unsigned>(reduction) - static_cast<unsigned>(ir::Op::reduce_sum));
+}
+
+template <class T, class Element>
+void add_converters(LoopKernels& kernels) {
+  constexpr DType dtype = dtype_of<Element>;
+  kernels.load[static_cast<int>(dtype)] = &convert_grid<T, Element>;
+  if constexpr (dtype == DType::boolean || planning::lane_of(dtype) == dtype_of<T>) {
+    kernels.store[static_cast<int>(dtype)] = &convert_grid<Element, T>;
+    kernels.finish[static_cast<int>(dtype)] = &convert_grid<Element, Total<T>>;
+  }
+}
+
+/// The kernels for lanes of T but `compute`: only those for the masks' dtypes and reductions.
+template <class T, unsigned dtypes, unsigned reductions>
+LoopKernels kernels_around(Isa isa) {
+  LoopKernels kernels;
+  const auto convert = [&]<class Element>(Element) {
+    if constexpr ((dtypes & bit_of(dtype_of<Element>)) != 0) add_converters<T, Element>(kernels);
+  };
+  convert(f16{}), convert(bf16{}), convert(f32{}), convert(f64{}), convert(i8{}), convert(u8{});
+  convert(i32{}), convert(i64{}), convert(bool{});
+  const auto reduce = [&]<int i>(std::integral_constant<int, i>) {
+    constexpr auto op = static_cast<ir::Op>(static_cast<int>(ir::Op::reduce_sum) + i);
+    using R = Reduction<op, T>;
+    if constexpr ((reductions & bit_of(op)) != 0 && R::in_vectors) {
+      kernels.reducers[i] = {kernel_for<R, const Grid*, const Grid*, Index, Index>(isa),
+                             &R::gather};
+    } else if constexpr ((reductions & bit_of(op)) != 0) {
+      kernels.reducers[i] = {&Baseline::run<R, const Grid*, const Grid*, Index, Index>, &R::gather};
+    }
+  };
+  reduce(std::integral_constant<int, 0>{}), reduce(std::integral_constant<int, 1>{});
+  reduce(std::integral_constant<int, 2>{}), reduce(std::integral_constant<int, 3>{});
+  return kernels;
+}
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/gemm.hpp>
+#include <graphdsl/backends/cpu/task.hpp>
+
+namespace graphdsl::cpu::detail {
+
+/// A matrix as a view lays it out: its rows or its columns are adjacent elements.
+template <class T>
+Factor<T> factor_of(const Operand& operand, bool transposed) {
+  const Index down = operand.layout.strides[operand.shape.count - 2];
+  const Index across = operand.layout.strides[operand.shape.count - 1];
+  const bool by_columns = across != 1 || down < operand.shape[-1];
+  return {.stride = by_columns ? across : down, .transposed = transposed != by_columns};
+}
+
+/// For integers, which wrap.
+template <class T>
+void multiply_plainly(const Product<T>& p) {
+  const auto element = [](const Factor<T>& x, Index batch, Index row, Index column) {
+    const Index at = x.transposed ? column * x.stride + row : row * x.stride + column;
+    return static_cast<std::uint64_t>(x.data[batch * x.batch_stride + at]);
+  };
+  T* c = p.c.data;
+  for (Index batch = 0; batch < p.batch; ++batch) {
+    for (Index i = 0; i < p.m * p.n; ++i) {
+      std::uint64_t sum = 0;
+      for (Index k = 0; k < p.k; ++k)
+        sum += element(p.a, batch, i / p.n, k) * element(p.b, batch, k, i % p.n);
+      *c++ = static_cast<T>(sum);
+    }
+  }
+}
+
+/// A product whose inputs are (a, b, bias, addend).
+template <class T>
+class MatmulStep {
+ public:
+  explicit MatmulStep(const Task& task)
+      : a_{task.inputs[0].at},
+        b_{task.inputs[1].at},
+        bias_{task.inputs[2].at},
+        addend_{task.inputs[3].at},
+        c_{task.outputs[0].at} {
+    const Operand& a = task.inputs[0];
+    const Operand& b = task.inputs[1];
+    const auto transposes = task.attributes<ir::Transposes>();
+    const Shape& shape = task.program.shape(task.node);
+    Product<T>& p = product_;
+    p.m = shape[-2], p.n = shape[-1], p.k = a.shape[transposes.a != 0 ? -2 : -1];
+    p.a = factor_of<T>(a, transposes.a != 0), p.b = factor_of<T>(b, transposes.b != 0);
+    p.c.stride = p.n, p.c.batch_stride = p.m * p.n, p.epilogue.relu = task.relu;
+
+    // The inner batch axes that both sides step through evenly go to one call.
+    int axis = shape.count - 3;
+    for (; axis >= 0; p.batch *= shape[axis--]) {
+      if (shape[axis] == 1) continue;
+      const Index left = a.layout.strides[axis];
+      const Index right = b.layout.strides[axis];
+      if (p.batch == 1) p.a.batch_stride = left, p.b.batch_stride = right;
+      if (left != p.batch * p.a.batch_stride || right != p.batch * p.b.batch_stride) break;
+    }
+    for (; axis >= 0; calls_ *= shape[axis--])
+      outer_.push({shape[axis], a.layout.strides[axis], b.layout.strides[axis]});
+    if (p.b.batch_stride == 0 && !p.a.transposed && p.a.batch_stride == p.m * p.a.stride)
+      p.m *= p.batch, p.batch = 1;
+    task.resources.reserve_scratch(gemm_scratch_bytes);
+  }
+
+  void operator()(const Resources& resources) {
+    Product<T>& p = product_;
+    p.epilogue.bias = bias_.get<T>();
+    for (Index call = 0; call < calls_; ++call) {
+      const Index done = call * p.batch * p.m * p.n;
+      p.a.data = a_.get<T>(), p.b.data = b_.get<T>(), p.c.data = c_.get<T>() + done;
+      if (addend_.get() != nullptr) p.epilogue.addend = addend_.get<T>() + done;
+      Index rest = call;
+      for (const Axis& axis : outer_) {
+        p.a.data += rest % axis.extent * axis.left, p.b.data += rest % axis.extent * axis.right;
+        rest /= axis.extent;
+      }
+      if constexpr (std::is_integral_v<T>) {
+        multiply_plainly(p);
+      } else {
+        gemm(resources.workers, p);
+      }
+    }
+  }
+
+ private:
+  struct Axis {
+    Index extent;
+    Index left;
+    Index right;
+  };
+
+  Address a_, b_, bias_, addend_, c_;
+  Product<T> product_;
+  ir::Vec<Axis> outer_;
+  Index calls_ = 1;
+};
+
+template <class T>
+Step bind_matmul(const Task& task) {
+  if (task.outputs[0].shape.size() == 0) return {};
+  return MatmulStep<T>{task};
+}
+
+}  // namespace graphdsl::cpu::detail

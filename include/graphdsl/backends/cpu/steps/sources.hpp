@@ -1,0 +1,67 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/lanes.hpp>
+#include <graphdsl/backends/cpu/task.hpp>
+#include <graphdsl/core/random.hpp>
+
+// Ops that make a tensor from nothing, or by code that is not ours.
+
+namespace graphdsl::cpu::detail {
+
+template <class T>
+Step bind_iota(const Task& task) {
+  return [y = task.outputs[0].at, count = task.outputs[0].shape.size()](const Resources&) {
+    T* to = y.get<T>();
+    for (Index i = 0; i < count; ++i) to[i] = graphdsl::detail::convert<T>(i);
+  };
+}
+
+/// `RandomDraw::uniform` of [begin, end), where `begin` is a multiple of the number of lanes.
+struct DrawUniform {
+  template <class Tag>
+  GRAPHDSL_INLINE static void run(graphdsl::detail::RandomDraw draw, f32* to, Index begin,
+                                  Index end) {
+    using V = Vec<f32, Tag>;
+    using Bits = typename V::Bits;
+    for (Index i = begin; i < end; i += V::lanes) {
+      Bits x =
+          (Bits::iota() + Bits::splat(static_cast<std::uint32_t>(i))) ^ Bits::splat(draw.inner);
+      graphdsl::detail::scramble(x.raw);
+      x += Bits::splat(draw.outer + static_cast<std::uint32_t>(i >> 32));
+      graphdsl::detail::scramble(x.raw);
+      const V whole = (x >> 8).template as<typename V::Mask>().template to<V>();
+      store_some(to + i, whole * V::splat(0x1p-24F), static_cast<int>(least(V::lanes, end - i)));
+    }
+  }
+};
+
+template <class T>
+Step bind_random(const Task& task) {
+  static constexpr Index grain = 64;
+  return [key = task.inputs[0].at, y = task.outputs[0].at,
+          count = task.outputs[0].shape.size()](const Resources& resources) {
+    const graphdsl::detail::RandomDraw draw{key.get<i32>()[0], key.get<i32>()[1]};
+    split(resources.workers, pieces(count, grain), grain, [&](Index begin, Index end) {
+      dispatch<DrawUniform>(resources.workers.isa, draw, y.get<T>(), begin * grain,
+                            least(end * grain, count));
+    });
+  };
+}
+
+inline Step bind_custom(const Task& task) {
+  ir::Vec<ir::Buffer> buffers;
+  ir::Vec<Address> addresses;
+  for (int i = 0; i <= task.input_count; ++i) {
+    const Operand& operand = i < task.input_count ? task.inputs[i] : task.outputs[0];
+    buffers.push({nullptr, {operand.dtype, operand.shape}});
+    addresses.push(operand.at);
+  }
+  const auto kernel = task.program.extensions[task.program.index(task.node)]->kernel;
+  return [=](const Resources&) mutable {
+    for (int i = 0; i < buffers.size(); ++i) buffers[i].data = addresses[i].get();
+    if (kernel != nullptr) return kernel(buffers.data(), buffers.size() - 1, buffers.back());
+    move_bytes(addresses.back().get(), addresses[0].get(), buffers.back().type.bytes());
+  };
+}
+
+}  // namespace graphdsl::cpu::detail

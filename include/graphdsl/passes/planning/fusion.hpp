@@ -1,0 +1,259 @@
+#pragma once
+
+#include <graphdsl/passes/planning/recipe.hpp>
+#include <graphdsl/passes/planning/views.hpp>
+
+namespace graphdsl::planning {
+
+/// What fusion decided for a node of a loop.
+struct Member {
+  NodeId next;  ///< The loop's next node, or 0.
+  DType lane;
+  bool escapes;  ///< Something outside its loop reads it.
+};
+
+struct Groups {
+  /// The first node of each step in the order of running, and a 0 after each body.
+  Vec<NodeId> heads;
+  Vec<Member> members;
+};
+
+/// Body 0, with the checks that need only integers which are there from the start put first.
+/// Nothing that a run assigns then has to be saved in case one of them fails.
+constexpr Vec<NodeId> checks_first(const ir::Program& program) {
+  const ir::Node* nodes = program.nodes.data();
+  const Vec<NodeId>& order = program.bodies[0].order;
+  bool changed = false;
+  bool late = false;
+  for (const NodeId id : order)
+    late = late || (changed && nodes[id].op == Op::check),
+    changed = changed || nodes[id].op == Op::assign;
+  if (!late) return order;
+
+  enum State : u8 { fixed, movable, moved };
+  Vec<State> states(program.nodes.size(), fixed);
+  Vec<bool> assigned(program.variables.size(), false);
+  Vec<bool> loaded(program.inputs.size(), false);
+  for (const NodeId id : order) {
+    const Op op = nodes[id].op;
+    if (op >= Op::call && op <= Op::cond) break;
+    if (op == Op::assign) assigned[program.index(id)] = true;
+    if (program.types.data()[nodes[id].type].dtype <= DType::f64 || op == Op::result) continue;
+    bool free = op < Op::matmul && (op != Op::read || !assigned[program.index(id)]) &&
+                (op != Op::load || !loaded[program.index(id)]);
+    if (op == Op::load) loaded[program.index(id)] = true;
+    for (const NodeId operand : program.operands(id)) free = free && states[operand] == movable;
+    if (free) states[id] = movable;
+  }
+  State* state = states.data();
+  for (const NodeId* id = order.end(); id != order.begin();) {
+    if (state[*--id] == movable && nodes[*id].op == Op::check) state[*id] = moved;
+    if (state[*id] == moved)
+      for (const NodeId operand : program.operands(*id)) state[operand] = moved;
+  }
+  Vec<NodeId> sorted = order;
+  NodeId* next = sorted.data();
+  for (const bool first : {true, false})
+    for (const NodeId id : order)
+      if ((state[id] == moved) == first) *next++ = id;
+  return sorted;
+}
+
+/// Gathers element-wise ops, assigns and trailing reductions of one shape into loops.
+///
+/// A group stays open until something outside it needs one of its values, or a heavy op comes. So
+/// open groups never depend on each other, and any two may be merged.
+class Fuser {
+ public:
+  constexpr Fuser(const ir::Program& program, const Views& views, bool fuse)
+      : program_{program}, found_{views}, fuse_{fuse} {}
+
+  constexpr Groups run() && {
+    const int count = program_.nodes.size();
+    result_.members.resize(count), members_ = result_.members.data();
+    storage_.resize(count), groups_ = storage_.data();
+    assigning_.resize(program_.variables.size());
+    schedule(checks_first(program_), program_.bodies[0]);
+    for (int i = 1; i < program_.bodies.size(); ++i)
+      schedule(program_.bodies[i].order, program_.bodies[i]);
+    return static_cast<Groups&&>(result_);
+  }
+
+ private:
+  /// A union-find forest over nodes, in which a group is named by its first node.
+  struct Group {
+    NodeId parent;
+    NodeId last;
+    NodeId reader;  // The latest node of a loop that read all of this node from memory.
+    int type;       // One with the loop's shape.
+    int registers;  // Zero once the group is closed.
+  };
+
+  constexpr void schedule(const Vec<NodeId>& order, const ir::Body& body) {
+    for (const NodeId id : order) {
+      const Role role = views_[id].role;
+      if (role == Role::fused || role == Role::copy) {
+        fuse(id);
+      } else if (role == Role::kernel || role == Role::product) {
+        single(id);
+      }
+    }
+    for (const NodeId id : body.results) need(settled(views_[id]).root);
+    close_all();
+    result_.heads.push(0);
+  }
+
+  constexpr void single(NodeId id) {
+    const ir::Node& node = nodes_[id];
+    if (views_[id].role == Role::product) {
+      const Product& product = found_.products[products_++];
+      for (const NodeId term : {program_.operand(product.matmul, 0),
+                                program_.operand(product.matmul, 1), product.bias, product.addend})
+        need(settled(views_[term]).root);
+      close_all();
+    } else {
+      for (int i = 0; i < node.operands.count; ++i)
+        need(settled(views_[operands_[node.operands.first + i]]).root);
+      if (node.op == Op::read || node.op == Op::assign) close(assigning_[program_.index(id)]);
+      if (is_heavy(node.op)) close_all();
+    }
+    result_.heads.push(id);
+  }
+
+  constexpr void fuse(NodeId id) {
+    const ir::Node& node = nodes_[id];
+    const bool copies = views_[id].role == Role::copy;
+    const ir::Span span =
+        node.op == Op::result ? nodes_[operands_[node.operands.first]].operands : node.operands;
+    const NodeId* operands = operands_ + span.first;
+    const int count = copies ? 0 : span.count;
+    const bool consumes =
+        node.op == Op::assign || (node.op >= Op::reduce_sum && node.op <= Op::reduce_min);
+    const int type = consumes ? nodes_[operands[0]].type : node.type;
+    const DType lane = members_[id].lane = lane_for(type, count > 0 ? operands[0] : 0);
+    if (copies) need(views_[id].root);
+    if (node.op == Op::assign)
+      close(assigning_[program_.index(id)]), assigning_[program_.index(id)] = id;
+
+    // A cast to an integer may need two bounds and two operations to saturate.
+    const int registers = count + (node.op == Op::cast ? 5 : copies ? 2 : 1);
+    NodeId related[3]{};
+    for (int i = 0; i < count; ++i) {
+      const NodeId operand = operands[i];
+      const View& view = views_[operand];
+      if (view.layout == uniform) continue;
+      if ((view.role == Role::fused || view.role == Role::copy) &&
+          (nodes_[operand].op < Op::reduce_sum || nodes_[operand].op > Op::reduce_min) &&
+          fits(operand, type, lane)) {
+        related[i] = operand;
+      } else {
+        need(view.role == Role::copy ? operand : view.root);
+        if (nodes_[operand].type == type) {
+          // Loops that read the same tensor do better to read it once.
+          if (fits(groups_[operand].reader, type, lane)) related[i] = groups_[operand].reader;
+          groups_[operand].reader = id;
+        }
+      }
+    }
+    join(id, type, registers, related, operands, count);
+  }
+
+  constexpr void join(NodeId id, int type, int registers, NodeId* related, const NodeId* operands,
+                      int count) {
+    int total = registers;
+    for (int i = 0; i < count; ++i) {
+      const NodeId group = related[i] = related[i] != 0 ? find(related[i]) : 0;
+      if (groups_[group].registers == 0 || (i > 0 && group == related[0]) ||
+          (i > 1 && group == related[1])) {
+        related[i] = 0;
+      } else {
+        total += groups_[group].registers;
+      }
+    }
+    const bool room = total <= max_registers;
+    NodeId head = 0;
+    for (int i = 0; i < count; ++i) {
+      if (related[i] == 0) continue;
+      if (room) {
+        head = head == 0 ? related[i] : append(head, related[i]);
+      } else {
+        close(related[i]);
+      }
+    }
+    groups_[id] = {id, id, 0, type, registers};
+    if (head != 0) append(head, id);
+    if (head == 0) open_.push(id);
+    for (int i = 0; i < count; ++i) {
+      const NodeId operand = operands[i];
+      if (groups_[operand].parent == 0 || views_[operand].layout == uniform) continue;
+      if (head != 0 && find(operand) == head) {
+        --groups_[head].registers;
+      } else {
+        members_[operand].escapes = true;
+      }
+    }
+    if (!fuse_) members_[id].escapes = true, close(id);
+  }
+
+  constexpr NodeId append(NodeId head, NodeId other) {
+    members_[groups_[head].last].next = other;
+    groups_[head].last = groups_[other].last, groups_[head].registers += groups_[other].registers;
+    return groups_[other].parent = head;
+  }
+
+  /// A bool is computed in the lane of what it comes from.
+  constexpr DType lane_for(int type, NodeId first) const {
+    if (types_[type].dtype != DType::boolean || first == 0) return lane_of(types_[type].dtype);
+    const DType source = types_[nodes_[first].type].dtype;
+    return source == DType::boolean && groups_[first].parent != 0 ? members_[first].lane
+                                                                  : lane_of(source);
+  }
+
+  constexpr bool fits(NodeId member, int type, DType lane) const {
+    return member != 0 && members_[member].lane == lane &&
+           (groups_[member].type == type ||
+            types_[groups_[member].type].shape == types_[type].shape);
+  }
+
+  constexpr NodeId find(NodeId id) {
+    NodeId head = groups_[id].parent;
+    while (groups_[head].parent != head) head = groups_[head].parent;
+    return groups_[id].parent = head;
+  }
+
+  /// Makes sure that `root` is in memory from here on.
+  constexpr void need(NodeId root) {
+    if (groups_[root].parent != 0) members_[root].escapes = true, close(root);
+  }
+
+  constexpr void close(NodeId member) {
+    const NodeId head = find(member);
+    if (groups_[head].registers != 0) groups_[head].registers = 0, result_.heads.push(head);
+  }
+
+  constexpr void close_all() {
+    for (const NodeId id : open_) close(id);
+    open_.clear();
+  }
+
+  const ir::Program& program_;
+  const Views& found_;
+  const ir::Node* nodes_ = program_.nodes.data();
+  const TensorType* types_ = program_.types.data();
+  const NodeId* operands_ = program_.operand_pool.data();
+  const View* views_ = found_.of_node.data();
+  bool fuse_;
+  Groups result_;
+  Member* members_ = nullptr;
+  Vec<Group> storage_;
+  Group* groups_ = nullptr;
+  Vec<NodeId> open_;
+  Vec<NodeId> assigning_;  // For each variable, its latest assign in a loop.
+  int products_ = 0;
+};
+
+constexpr Groups find_groups(const ir::Program& program, const Views& views, bool fuse = true) {
+  return Fuser{program, views, fuse}.run();
+}
+
+}  // namespace graphdsl::planning
