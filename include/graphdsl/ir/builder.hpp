@@ -30,6 +30,7 @@ class Builder {
    protected:
     ~Importer() = default;
   }* importer = nullptr;
+  int random_state = -1;  ///< The variable that holds the key of the next draw, once there is one.
 
   constexpr explicit Builder(Program& target) : program{target} {
     if (program.nodes.empty()) {

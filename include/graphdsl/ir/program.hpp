@@ -9,10 +9,12 @@
 #include <graphdsl/ir/options.hpp>
 #include <string_view>
 
-namespace graphdsl::ops {
+namespace graphdsl {
+class AnyTensor;
+namespace ops {
 struct Backward;
-class AnyTensorList;
-}  // namespace graphdsl::ops
+}
+}  // namespace graphdsl
 
 namespace graphdsl::ir {
 
@@ -101,8 +103,8 @@ struct Extension {
   const char* name;
   /// Null if the node is just its first operand, and is there for its gradient.
   void (*kernel)(const Buffer* operands, int count, const Buffer& result);
-  /// Null if there is no gradient.
-  void (*gradient)(const ops::Backward& step, ops::AnyTensorList& gradients);
+  /// Sets one gradient for each operand, or leaves it absent. Null if there is no gradient.
+  void (*gradient)(const ops::Backward& step, Vec<AnyTensor>& gradients);
 };
 
 /// A read-only run of node ids.

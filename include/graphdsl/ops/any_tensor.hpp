@@ -1,0 +1,162 @@
+#pragma once
+
+#include <graphdsl/ir/builder.hpp>
+#include <type_traits>
+
+namespace graphdsl {
+
+/// A value in a graph that is being written, whose dtype and shape are values rather than types.
+/// It is a cheap handle, and is valid until `capture` or `build` returns.
+class AnyTensor {
+ public:
+  ir::Builder* builder = nullptr;
+  ir::NodeId node = 0;
+
+  /// Absent: it can only be assigned to or tested.
+  constexpr AnyTensor() = default;
+  constexpr AnyTensor(ir::Builder& owner, ir::NodeId id) : builder{&owner}, node{id} {}
+
+  constexpr bool has_value() const { return builder != nullptr; }
+  constexpr TensorType type() const { return owner().program.type(node); }
+  constexpr DType dtype() const { return type().dtype; }
+  constexpr Shape shape() const { return type().shape; }
+  constexpr int rank() const { return type().shape.count; }
+  /// The extent of an axis; negative axes count from the end.
+  constexpr i64 size(i64 axis) const { return type().shape[axis]; }
+  constexpr i64 size() const { return type().shape.size(); }
+
+  constexpr ir::Builder& owner() const {
+    return builder != nullptr ? *builder
+                              : throw GraphError{"a tensor is used before it has a value"};
+  }
+};
+
+/// The operations on AnyTensor, with axes and shapes as ordinary arguments. The typed operations
+/// are thin wrappers of these, so there is one shape rule for each.
+namespace ops {
+
+using detail::message;
+using ir::Op;
+using Tensors = detail::Vec<AnyTensor>;
+
+/// A number in the source, which takes the dtype of the tensor that it meets.
+struct Literal {
+  ir::Fill fill{};
+  bool whole = true;
+
+  constexpr Literal() = default;
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  constexpr Literal(T number)
+      : fill{static_cast<f64>(number), detail::convert<i64>(number)},
+        whole{!std::is_floating_point_v<T> || fill.real == static_cast<f64>(fill.integer)} {}
+};
+
+/// A tensor or a number.
+struct Value {
+  AnyTensor tensor;
+  Literal literal;
+
+  constexpr Value(const AnyTensor& x) : tensor{x} {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  constexpr Value(T number) : literal{number}, is_literal{true} {}
+  bool is_literal = false;
+};
+
+/// Reports an error at the current source line, and gives a tensor that passes through every op.
+template <class... Parts>
+constexpr AnyTensor fail(const AnyTensor& near, const Parts&... parts) {
+  return {near.owner(), near.owner().failed() ? 0 : near.owner().fail(message(parts...))};
+}
+
+/// Adds a node whose operands have been checked. `type` is an index into the program's types.
+constexpr AnyTensor emit(Op op, int type, std::initializer_list<AnyTensor> operands,
+                         ir::Span attributes = {0, 0}) {
+  ir::Builder& builder = operands.begin()->owner();
+  ir::NodeId ids[4]{};
+  int count = 0;
+  for (const AnyTensor* x = operands.begin(); x != operands.end(); ids[count++] = x++->node)
+    if (x->builder != &builder) return fail(*x, "tensors of two different graphs are combined");
+  return {builder, builder.add(op, type, ir::Operands{ids, count}, attributes)};
+}
+
+constexpr AnyTensor emit(Op op, const TensorType& type, std::initializer_list<AnyTensor> operands) {
+  return emit(op, operands.begin()->owner().intern(type), operands);
+}
+
+template <class Attributes>
+constexpr AnyTensor emit(Op op, const TensorType& type, std::initializer_list<AnyTensor> operands,
+                         const Attributes& attributes) {
+  ir::Builder& builder = operands.begin()->owner();
+  return emit(op, builder.intern(type), operands, builder.pack(attributes));
+}
+
+constexpr int type_index(const AnyTensor& x) { return x.owner().program.nodes.data()[x.node].type; }
+
+constexpr ir::Vec<ir::NodeId> nodes_of(const Tensors& tensors) {
+  ir::Vec<ir::NodeId> ids;
+  for (const AnyTensor& x : tensors) {
+    if (&x.owner() != tensors[0].builder) fail(x, "tensors of two different graphs are combined");
+    ids.push(x.node);
+  }
+  return ids;
+}
+
+/// `axis` counted from the front, where a tensor of rank 0 has one axis, as in PyTorch.
+/// `extra` is the number of axes that the op adds.
+constexpr int checked_axis(const char* op, const AnyTensor& x, i64 axis, int extra = 0) {
+  const int rank = x.rank() + extra > 0 ? x.rank() + extra : 1;
+  if (axis >= -rank && axis < rank) return static_cast<int>(axis < 0 ? axis + rank : axis);
+  return fail(x, op, ": axis ", axis, " is out of range for ", x.type()).node;
+}
+
+constexpr bool require_float(const char* op, const AnyTensor& x) {
+  if (is_float(x.dtype())) return true;
+  return fail(x, op, " needs a float tensor but got ", x.type(), "; cast it first"), false;
+}
+
+constexpr bool require_same_dtype(std::string_view op, const AnyTensor& a, const AnyTensor& b) {
+  if (a.dtype() == b.dtype()) return true;
+  return fail(a, op, ": dtypes differ in ", a.type(), " and ", b.type(), "; cast one of them"),
+         false;
+}
+
+/// A node that gradient rules and the bodies of composites look at.
+struct NodeView {
+  ir::Builder& builder;
+  ir::NodeId id;
+
+  constexpr AnyTensor operand(int i) const { return {builder, builder.program.operand(id, i)}; }
+  constexpr int operand_count() const { return builder.program[id].operands.count; }
+  constexpr int axis() const { return builder.program.index(id); }
+  template <class Attributes>
+  constexpr Attributes attributes() const {
+    return builder.program.attributes<Attributes>(id);
+  }
+};
+
+/// What a gradient rule sees: the node `y`, its first operand `x`, and the gradient `dy`.
+/// A rule may return a gradient that is still broadcast; it is summed to the operand's shape.
+struct Backward : NodeView {
+  AnyTensor x;
+  AnyTensor y;
+  AnyTensor dy;
+};
+
+/// What the body of a composite sees. Its float operands are at least 32 bits wide.
+struct Composite {
+  const ir::Program& program;
+  ir::NodeId id;
+  int skip;
+  Tensors operands;
+
+  template <class Attributes>
+  constexpr Attributes attributes() const {
+    return program.attributes<Attributes>(id, skip);
+  }
+  constexpr i64 axis() const { return attributes<ir::Axis>().axis; }
+};
+
+}  // namespace ops
+}  // namespace graphdsl

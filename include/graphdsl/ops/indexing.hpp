@@ -1,0 +1,144 @@
+#pragma once
+
+#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/ops/layout.hpp>
+
+// Ops that take positions from a tensor. One that is out of range is an error of the run.
+namespace graphdsl::ops {
+
+/// `indices` as i32 or i64, checked to lie in [0, end).
+constexpr AnyTensor checked_indices(const char* op, const AnyTensor& indices, i64 end,
+                                    ir::Check::Kind kind = ir::Check::index) {
+  if (!is_integer(indices.dtype())) {
+    return fail(indices, op, " needs integer indices but got ", indices.type());
+  }
+  return check(size_of(indices.dtype()) == 1 ? cast(indices, DType::i32) : indices,
+               {kind, end, 0, 0});
+}
+
+constexpr int indexed_axis(const char* op, const AnyTensor& x, i64 axis) {
+  if (x.rank() == 0) fail(x, op, ": a tensor of rank 0 has no axis to index");
+  return checked_axis(op, x, axis);
+}
+
+/// The shape of `indices` takes the place of the axis.
+constexpr AnyTensor index_select(const AnyTensor& x, const AnyTensor& indices, i64 axis) {
+  const int at = indexed_axis("index_select", x, axis);
+  const Shape shape = x.shape();
+  const AnyTensor flat =
+      reshape(checked_indices("index_select", indices, shape[at]), {indices.size()});
+  const AnyTensor rows =
+      emit(Op::index_select, {x.dtype(), shape.with(at, indices.size())}, {x, flat}, ir::Axis{at});
+  return reshape(
+      rows,
+      shape.axes(0, at).followed_by(indices.shape()).followed_by(shape.axes(at + 1, max_rank)));
+}
+
+constexpr bool require_addable(const char* op, const AnyTensor& x, const AnyTensor& values) {
+  if (x.dtype() == DType::boolean) fail(x, op, " cannot add to ", x.type(), "; cast it first");
+  return require_same_dtype(op, x, values);
+}
+
+constexpr AnyTensor index_add(const AnyTensor& x, const AnyTensor& indices, const AnyTensor& values,
+                              i64 axis) {
+  const int at = indexed_axis("index_add", x, axis);
+  require_addable("index_add", x, values);
+  if (indices.rank() != 1 || values.shape() != x.shape().with(at, indices.size())) {
+    return fail(x, "index_add: values ", values.shape(), " and indices ", indices.shape(),
+                " do not fit axis ", axis, " of ", x.shape());
+  }
+  return emit(Op::index_add, x.type(),
+              {x, checked_indices("index_add", indices, x.size(at)), values}, ir::Axis{at});
+}
+
+/// The leading part of `x` that `indices` covers, along every axis but `spared`.
+constexpr AnyTensor covered_part(const char* op, const AnyTensor& x, const AnyTensor& indices,
+                                 int spared) {
+  AnyTensor part = x;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (indices.rank() != x.rank() || (axis != spared && indices.size(axis) > x.size(axis))) {
+      return fail(x, op, ": indices ", indices.shape(), " do not fit within ", x.shape());
+    }
+    if (axis != spared) part = strided_slice(part, {axis, 0, 1}, indices.size(axis));
+  }
+  return part;
+}
+
+constexpr AnyTensor gather(const AnyTensor& x, const AnyTensor& indices, i64 axis) {
+  const int at = indexed_axis("gather", x, axis);
+  return emit(
+      Op::gather, {x.dtype(), indices.shape()},
+      {covered_part("gather", x, indices, at), checked_indices("gather", indices, x.size(at))},
+      ir::Axis{at});
+}
+
+constexpr AnyTensor scatter_add(const AnyTensor& x, const AnyTensor& indices,
+                                const AnyTensor& values, i64 axis) {
+  const int at = indexed_axis("scatter_add", x, axis);
+  require_addable("scatter_add", x, values);
+  const AnyTensor base = covered_part("scatter_add", x, indices, at);
+  const bool whole = base.shape() == x.shape();
+  AnyTensor y =
+      emit(Op::scatter_add, base.type(),
+           {whole ? x : zeros_like(base), checked_indices("scatter_add", indices, x.size(at)),
+            covered_part("scatter_add", values, indices, -1)},
+           ir::Axis{at});
+  if (whole) return y;
+  for (int other = 0; other < x.rank(); ++other) y = strided_pad(y, {other, 0, 1}, x.size(other));
+  return x + y;
+}
+
+constexpr AnyTensor checked_position(const char* op, const AnyTensor& x, const AnyTensor& position,
+                                     int axis, i64 length) {
+  if (position.size() != 1)
+    return fail(x, op, ": the position must be one integer but is ", position.type());
+  if (length < 0 || length > x.size(axis)) {
+    return fail(x, op, ": ", length, " elements do not fit axis ", axis, " of ", x.shape());
+  }
+  return reshape(checked_indices(op, position, x.size(axis) - length + 1, ir::Check::position), {});
+}
+
+/// `length` elements of an axis, from a position known only at run time.
+constexpr AnyTensor slice_at(const AnyTensor& x, const AnyTensor& position, i64 axis, i64 length) {
+  const int at = indexed_axis("slice_at", x, axis);
+  const AnyTensor start = checked_position("slice_at", x, position, at, length);
+  return emit(Op::slice_at, {x.dtype(), x.shape().with(at, length)}, {x, start}, ir::Axis{at});
+}
+
+/// `x` with `values` written along an axis, from a position known only at run time.
+constexpr AnyTensor update_slice(const AnyTensor& x, const AnyTensor& position,
+                                 const AnyTensor& values, i64 axis) {
+  const int at = indexed_axis("update_slice", x, axis);
+  require_same_dtype("update_slice", x, values);
+  if (values.shape() != x.shape().with(at, values.size(at))) {
+    return fail(x, "update_slice: ", values.shape(), " and ", x.shape(), " differ outside axis ",
+                axis);
+  }
+  const AnyTensor start = checked_position("update_slice", x, position, at, values.size(at));
+  return emit(Op::update_slice, x.type(), {x, start, values}, ir::Axis{at});
+}
+
+namespace rules {
+
+/// Reads part of x; the gradient writes that part into zeros.
+template <Op Write>
+struct Read {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    return emit(Write, s.x.type(), {zeros_like(s.x), s.operand(1), s.dy}, ir::Axis{s.axis()});
+  }
+};
+
+/// Writes values into part of x; their gradient reads that part.
+template <Op Read>
+struct Write {
+  static constexpr AnyTensor vjp(const Backward& s, int i) {
+    const AnyTensor values = s.operand(2);
+    const ir::Axis axis{s.axis()};
+    if (i == 2) return emit(Read, values.type(), {s.dy, s.operand(1)}, axis);
+    if (Read != Op::slice_at) return s.dy;
+    return emit(Op::update_slice, s.x.type(), {s.dy, s.operand(1), zeros_like(values)}, axis);
+  }
+};
+
+}  // namespace rules
+}  // namespace graphdsl::ops

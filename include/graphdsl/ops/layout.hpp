@@ -1,0 +1,188 @@
+#pragma once
+
+#include <graphdsl/core/math.hpp>
+#include <graphdsl/ops/sources.hpp>
+#include <limits>
+
+// Ops that move elements and compute nothing.
+namespace graphdsl {
+
+/// As the end of a slice: up to and including the last element.
+inline constexpr i64 to_end = std::numeric_limits<i64>::max();
+
+namespace ops {
+
+/// One extent may be -1, and is then worked out.
+constexpr AnyTensor reshape(const AnyTensor& x, const Shape& wanted) {
+  const TensorType from = x.type();
+  if (from.shape == wanted) return x;
+  Shape shape = wanted;
+  int open = 0;
+  while (open < shape.count && shape.extents[open] != -1) ++open;
+  if (open < shape.count) {
+    shape.extents[open] = 1;
+    shape.extents[open] =
+        shape.is_valid() && shape.size() > 0 ? from.shape.size() / shape.size() : -1;
+  }
+  if (!shape.is_valid() || shape.size() != from.shape.size()) {
+    return fail(x, "reshape: ", from.shape, " has ", from.shape.size(),
+                " elements, which do not fill ", wanted);
+  }
+  return emit(Op::reshape, {from.dtype, shape}, {x});
+}
+
+constexpr AnyTensor unsqueeze(const AnyTensor& x, i64 axis) {
+  return reshape(x, x.shape().inserted(checked_axis("unsqueeze", x, axis, 1), 1));
+}
+
+constexpr AnyTensor squeeze(const AnyTensor& x, i64 axis) {
+  const int at = checked_axis("squeeze", x, axis);
+  if (x.rank() > 0 && x.size(at) != 1) {
+    return fail(x, "squeeze: axis ", axis, " of ", x.shape(), " does not have extent 1");
+  }
+  return reshape(x, x.shape().without(at));
+}
+
+/// Merges the axes from `first` to `last`, both included.
+constexpr AnyTensor flatten(const AnyTensor& x, i64 first = 0, i64 last = -1) {
+  const int from = checked_axis("flatten", x, first), to = checked_axis("flatten", x, last) + 1;
+  if (from >= to) return fail(x, "flatten: axis ", first, " comes after axis ", last);
+  const Shape shape = x.shape();
+  return reshape(x, shape.axes(0, from)
+                        .followed_by({shape.axes(from, to).size()})
+                        .followed_by(shape.axes(to, max_rank)));
+}
+
+constexpr AnyTensor permute(const AnyTensor& x, const Shape& axes) {
+  const TensorType from = x.type();
+  TensorType type = from;
+  ir::Permutation permutation{};
+  unsigned seen = 0;
+  bool moves = false;
+  for (int i = 0; i < axes.count; ++i) {
+    const int axis = checked_axis("permute", x, axes.extents[i]);
+    permutation.source[i] = axis, type.shape.extents[i] = from.shape.extents[axis];
+    seen |= 1U << axis, moves |= axis != i;
+  }
+  if (axes.count != from.shape.count || seen + 1 != 1U << axes.count) {
+    return fail(x, "permute: ", axes, " does not name each axis of ", from.shape, " once");
+  }
+  return moves ? emit(Op::permute, type, {x}, permutation) : x;
+}
+
+constexpr AnyTensor transpose(const AnyTensor& x, i64 first = -2, i64 second = -1) {
+  const int a = checked_axis("transpose", x, first), b = checked_axis("transpose", x, second);
+  Shape axes;
+  for (int i = 0, rank = x.rank(); i < rank; ++i) axes.push(i == a ? b : i == b ? a : i);
+  return permute(x, axes);
+}
+
+constexpr AnyTensor broadcast_to(const AnyTensor& x, const Shape& shape) {
+  Shape joint = x.shape();
+  if (joint == shape) return x;
+  if (!detail::broadcast_with(joint, shape) || joint != shape) {
+    return fail(x, "broadcast_to: ", x.shape(), " does not broadcast to ", shape);
+  }
+  return emit(Op::broadcast, {x.dtype(), shape}, {x});
+}
+
+/// `count` elements along an axis, which the caller has checked to be within `x`.
+constexpr AnyTensor strided_slice(const AnyTensor& x, const ir::Stride& stride, i64 count) {
+  if (count == x.size(stride.axis) && (stride.step == 1 || count <= 1)) return x;
+  return emit(Op::slice, {x.dtype(), x.shape().with(stride.axis, count)}, {x}, stride);
+}
+
+/// The inverse of `strided_slice`: `x` spread out among zeros, along an axis of `extent`.
+constexpr AnyTensor strided_pad(const AnyTensor& x, const ir::Stride& stride, i64 extent) {
+  if (extent == x.size(stride.axis) && (stride.step == 1 || extent <= 1)) return x;
+  return emit(Op::pad, {x.dtype(), x.shape().with(stride.axis, extent)}, {x}, stride);
+}
+
+/// Elements [start, end) of an axis. Negative positions count from the end.
+constexpr AnyTensor slice(const AnyTensor& x, i64 axis, i64 start, i64 end = to_end, i64 step = 1) {
+  const int at = checked_axis("slice", x, axis);
+  const i64 extent = x.size(at);
+  const i64 first = start < 0 ? start + extent : start;
+  const i64 last = end == to_end ? extent : end < 0 ? end + extent : end;
+  if (step < 1) return fail(x, "slice: the step must be positive but is ", step, "; see flip");
+  if (x.rank() == 0 || first < 0 || first > last || last > extent) {
+    return fail(x, "slice: [", start, ", ", end == to_end ? extent : end, ") is not within axis ",
+                axis, " of ", x.shape());
+  }
+  return strided_slice(x, {at, first, step}, first == last ? 0 : (last - first - 1) / step + 1);
+}
+
+/// Element `index` of an axis, without that axis.
+constexpr AnyTensor select(const AnyTensor& x, i64 axis, i64 index) {
+  return squeeze(slice(x, axis, index, index == -1 || index == to_end ? to_end : index + 1), axis);
+}
+
+constexpr AnyTensor concat(const Tensors& parts, i64 axis) {
+  if (parts.empty()) throw GraphError{"concat needs at least one tensor"};
+  const AnyTensor& first = parts[0];
+  const int at = checked_axis("concat", first, axis);
+  if (first.rank() == 0) return fail(first, "concat: tensors of rank 0 have no axis; use stack");
+  TensorType type{first.dtype(), first.shape().with(at, 0)};
+  for (const AnyTensor& part : parts) {
+    require_same_dtype("concat", first, part);
+    if (part.rank() != first.rank() || part.shape().with(at, 0) != first.shape().with(at, 0)) {
+      return fail(first, "concat: ", first.shape(), " and ", part.shape(), " differ outside axis ",
+                  axis);
+    }
+    type.shape[at] += part.size(at);
+  }
+  if (parts.size() == 1) return first;
+  ir::Builder& builder = first.owner();
+  return {builder, builder.add(Op::concat, builder.intern(type), nodes_of(parts),
+                               builder.pack(ir::Axis{at}))};
+}
+
+namespace rules {
+
+struct Reshape {
+  static constexpr AnyTensor vjp(const Backward& s, int) { return reshape(s.dy, s.x.shape()); }
+};
+
+struct Permute {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    const auto forward = s.attributes<ir::Permutation>();
+    Shape inverse = s.x.shape();
+    for (int i = 0; i < inverse.count; ++i) inverse.extents[forward.source[i]] = i;
+    return permute(s.dy, inverse);
+  }
+};
+
+struct Slice {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    return strided_pad(s.dy, s.attributes<ir::Stride>(), s.x.size(s.axis()));
+  }
+};
+
+struct Pad {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    return strided_slice(s.dy, s.attributes<ir::Stride>(), s.x.size(s.axis()));
+  }
+};
+
+struct Concat {
+  static constexpr AnyTensor vjp(const Backward& s, int i) {
+    const int axis = s.axis();
+    i64 start = 0;
+    for (int before = 0; before < i; ++before) start += s.operand(before).size(axis);
+    return strided_slice(s.dy, {axis, start, 1}, s.operand(i).size(axis));
+  }
+};
+
+}  // namespace rules
+
+constexpr AnyTensor flip(const AnyTensor& x, const Shape& axes) {
+  AnyTensor y = x;
+  for (const i64 axis : axes) {
+    const int at = checked_axis("flip", x, axis);
+    y = strided_slice(y, {at, x.size(at) - 1, -1}, x.size(at));
+  }
+  return y;
+}
+
+}  // namespace ops
+}  // namespace graphdsl

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/ops/layout.hpp>
+
+namespace graphdsl::ops {
+
+/// The primitive, on operands that have been checked.
+constexpr AnyTensor product(const AnyTensor& a, const AnyTensor& b, ir::Transposes transposes) {
+  TensorType type = a.type();
+  type.shape[-2] = type.shape[transposes.a != 0 ? -1 : -2];
+  type.shape[-1] = b.size(transposes.b != 0 ? -2 : -1);
+  return emit(Op::matmul, type, {a, b}, transposes);
+}
+
+/// Rows of any batch shape times one matrix, as a single product.
+constexpr AnyTensor rows_times(const AnyTensor& rows, const AnyTensor& matrix, bool transposed) {
+  const Shape shape = rows.shape();
+  const AnyTensor flat = reshape(rows, {shape.size(0, shape.count - 1), shape[-1]});
+  const AnyTensor y = product(flat, matrix, {0, transposed});
+  return reshape(y, shape.with(-1, y.size(1)));
+}
+
+/// NumPy's matmul: batch axes broadcast, and a vector stands for one row or one column.
+constexpr AnyTensor matmul(const AnyTensor& a, const AnyTensor& b) {
+  require_same_dtype("matmul", a, b);
+  if (a.dtype() == DType::boolean)
+    return fail(a, "matmul cannot multiply bool tensors; cast them first");
+  const Shape left = a.shape(), right = b.shape();
+  if (left.count == 0 || right.count == 0) {
+    return fail(a, "matmul: ", left, " and ", right, " must each have an axis; use * for a scalar");
+  }
+  if (const i64 rows = right[right.count == 1 ? 0 : -2]; left[-1] != rows) {
+    return fail(a, "matmul: ", left, " has ", left[-1], " columns but ", right, " has ", rows,
+                " rows; is a transpose missing?");
+  }
+  if (right.count == 1) return squeeze(rows_times(a, unsqueeze(b, 1), false), -1);
+  if (right.count == 2) return rows_times(a, b, false);
+  const Shape matrix = left.count == 1 ? Shape{1, left[0]} : left.axes(left.count - 2, left.count);
+  Shape batch = left.axes(0, left.count - 2);
+  if (!detail::broadcast_with(batch, right.axes(0, right.count - 2))) {
+    return fail(a, "matmul: the batch axes of ", left, " and ", right, " do not broadcast");
+  }
+  const AnyTensor batched = broadcast_to(a, batch.followed_by(matrix));
+  const AnyTensor y =
+      product(batched, broadcast_to(b, batch.followed_by({right[-2], right[-1]})), {0, 0});
+  return left.count == 1 ? squeeze(y, -2) : y;
+}
+
+/// x weight^T + bias, where weight is [out, in] and the bias may be absent.
+constexpr AnyTensor linear(const AnyTensor& x, const AnyTensor& weight,
+                           const AnyTensor& bias = {}) {
+  require_same_dtype("linear", x, weight);
+  require_float("linear", x);
+  const Shape shape = x.shape(), matrix = weight.shape();
+  if (matrix.count != 2 || shape.count == 0 || shape[-1] != matrix[1]) {
+    return fail(x, "linear: the last axis of ", shape, " does not match a weight of ", matrix,
+                ", which is [out, in]");
+  }
+  if (bias.has_value() && bias.shape() != Shape{matrix[0]}) {
+    return fail(x, "linear: a bias of ", bias.shape(), " does not match a weight of ", matrix);
+  }
+  const AnyTensor y =
+      product(reshape(x, {shape.size(0, shape.count - 1), shape[-1]}), weight, {0, 1});
+  return reshape(bias.has_value() ? y + bias : y, shape.with(-1, matrix[0]));
+}
+
+namespace rules {
+
+struct MatMul {
+  static constexpr AnyTensor vjp(const Backward& s, int i) {
+    const auto [a_flipped, b_flipped] = s.attributes<ir::Transposes>();
+    const AnyTensor a = s.x, b = s.operand(1);
+    if (i == 0) {
+      return a_flipped != 0 ? product(b, s.dy, {b_flipped, 1})
+                            : product(s.dy, b, {0, 1 - b_flipped});
+    }
+    return b_flipped != 0 ? product(s.dy, a, {1, a_flipped}) : product(a, s.dy, {1 - a_flipped, 0});
+  }
+};
+
+}  // namespace rules
+}  // namespace graphdsl::ops

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <graphdsl/ops/any_tensor.hpp>
+
+// Tensors that come from no other tensor, and the ops that only mark or check one.
+namespace graphdsl::ops {
+
+constexpr bool can_hold(DType dtype, Literal value) {
+  if (is_float(dtype)) return true;
+  return value.whole && visit_dtype(dtype, [&]<class T>(T) {
+           return detail::convert<i64>(value.fill.as<T>()) == value.fill.integer;
+         });
+}
+
+constexpr AnyTensor full(ir::Builder& builder, const TensorType& type, Literal value) {
+  if (!can_hold(type.dtype, value)) {
+    return fail({builder, 0}, "a number is not whole, or is out of range, for a tensor of ",
+                type.dtype, "; cast the tensor first");
+  }
+  return {builder, builder.add(Op::full, builder.intern(type), {}, builder.pack(value.fill))};
+}
+
+constexpr AnyTensor full_like(const AnyTensor& x, Literal value) {
+  return full(x.owner(), x.type(), value);
+}
+constexpr AnyTensor zeros_like(const AnyTensor& x) { return full_like(x, 0); }
+constexpr AnyTensor ones_like(const AnyTensor& x) { return full_like(x, 1); }
+
+/// A rank-0 tensor of the dtype of `like`.
+constexpr AnyTensor scalar_like(const AnyTensor& like, Literal value) {
+  return full(like.owner(), {like.dtype(), {}}, value);
+}
+
+/// Appends elements to the program's data and returns their offset.
+template <Element T>
+constexpr i64 add_data(ir::Program& program, const T* values, i64 count) {
+  if (!std::is_constant_evaluated()) {
+    return program.data.append(reinterpret_cast<const unsigned char*>(values),
+                               count * static_cast<i64>(sizeof(T)));
+  }
+  const i64 offset = program.data.size();
+  for (i64 i = 0; i < count; ++i)
+    program.data.append(std::bit_cast<std::array<unsigned char, sizeof(T)>>(values[i]).data(),
+                        sizeof(T));
+  return offset;
+}
+
+/// A constant whose elements are already in the program's data.
+constexpr AnyTensor constant_at(ir::Builder& builder, const TensorType& type, i64 offset) {
+  return {builder,
+          builder.add(Op::constant, builder.intern(type), {}, builder.pack(ir::Data{offset}))};
+}
+
+/// `values` holds `shape.size()` elements.
+template <Element T>
+constexpr AnyTensor constant(ir::Builder& builder, const Shape& shape, const T* values) {
+  return constant_at(builder, {dtype_of<T>, shape},
+                     add_data(builder.program, values, shape.size()));
+}
+
+constexpr AnyTensor iota(ir::Builder& builder, DType dtype, i64 count) {
+  if (dtype == DType::boolean || !can_hold(dtype, count > 0 ? count - 1 : 0)) {
+    return fail({builder, 0}, "arange: ", dtype, " cannot count to ", count);
+  }
+  return {builder, builder.add(Op::iota, builder.intern({dtype, {count}}), {})};
+}
+
+/// The value of `x`, with no gradient path.
+constexpr AnyTensor detach(const AnyTensor& x) { return emit(Op::detach, type_index(x), {x}); }
+
+/// The value of `x` under a new identity, so that it can have a gradient of its own.
+constexpr AnyTensor identity(const AnyTensor& x) { return emit(Op::identity, type_index(x), {x}); }
+
+/// `x`, once a run has found each of its elements acceptable.
+constexpr AnyTensor check(const AnyTensor& x, const ir::Check& rule) {
+  const ir::Program& program = x.owner().program;
+  if (program[x.node].op == Op::full &&
+      rule.accepts(program.attributes<ir::Fill>(x.node).integer)) {
+    return x;
+  }
+  return emit(Op::check, x.type(), {x}, rule);
+}
+
+namespace rules {
+
+struct Identity {
+  static constexpr AnyTensor vjp(const Backward& step, int) { return step.dy; }
+};
+
+}  // namespace rules
+}  // namespace graphdsl::ops
