@@ -55,6 +55,19 @@ class Text {
   Vec<char> characters_;
 };
 
+/// FNV-1a. Initial values are seeded by it, so it must not change.
+constexpr std::uint32_t hash_of(std::string_view text) {
+  std::uint32_t hash = 2166136261U;
+  for (const char *c = text.data(), *end = c + text.size(); c != end; ++c)
+    hash = (hash ^ static_cast<unsigned char>(*c)) * 16777619U;
+  return hash;
+}
+
+/// Whether a dotted path is `module` or lies below it: "h.1.w" is within "h.1", and "h.10" is not.
+constexpr bool is_within(std::string_view path, std::string_view module) {
+  return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
+}
+
 /// Joins strings, integers, dtypes, shapes and tensor types.
 template <class... Parts>
 constexpr Text message(const Parts&... parts) {

@@ -56,6 +56,8 @@ class Builder {
     failed_ = true;
     return 0;
   }
+  /// Fails with no message, after an error that the compiler has reported already.
+  constexpr void abandon() { failed_ = true; }
   constexpr bool failed() const { return failed_; }
   constexpr const detail::Text& error() const { return error_; }
 
@@ -74,6 +76,13 @@ class Builder {
   constexpr Span add_text(std::string_view text) {
     const int count = static_cast<int>(text.size());
     return {program.text_pool.append(text.data(), count), count};
+  }
+
+  /// `name` under the dotted path `prefix`.
+  constexpr Span add_path(Span prefix, std::string_view name) {
+    if (prefix.count == 0 || name.empty()) return name.empty() ? prefix : add_text(name);
+    detail::Text path;
+    return add_text(path << program.text(prefix) << "." << name);
   }
 
   template <class Attributes>

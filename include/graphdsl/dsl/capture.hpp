@@ -1,0 +1,119 @@
+#pragma once
+
+#include <graphdsl/dsl/graph.hpp>
+#include <graphdsl/passes/stages.hpp>
+#include <memory>
+
+namespace graphdsl {
+namespace detail {
+
+template <class Fn, Options With>
+struct Tracing {
+  static constexpr ir::Program start() {
+    ir::Program program;
+    program.options = With;
+    return program;
+  }
+  static constexpr void write(ir::Builder& builder) {
+    Graph graph{builder};
+    Fn{}(graph);
+  }
+};
+
+template <class Source, int Stage>
+struct Staged;
+
+/// The recipe whose outcome has been through the first `Stages` stages, skipping idle ones.
+template <class Source, int Stages>
+constexpr auto recipe_after() {
+  if constexpr (Stages == 0) {
+    return Source{};
+  } else {
+    using Before = decltype(recipe_after<Source, Stages - 1>());
+    if constexpr (ir::Draft<Before>::verdict.failed) {
+      return Before{};
+    } else if constexpr (passes::stages[Stages - 1].is_needed(ir::Draft<Before>::program)) {
+      return Staged<Source, Stages - 1>{};
+    } else {
+      return Before{};
+    }
+  }
+}
+
+template <class Source, int Stage>
+struct Staged {
+  static constexpr ir::Program start() {
+    return ir::Draft<decltype(recipe_after<Source, Stage>())>::program;
+  }
+  static constexpr void write(ir::Builder& builder) { passes::stages[Stage].run(builder); }
+};
+
+/// What `capture` gives once it has reported an error, so that no other follows.
+struct InvalidProgram {};
+
+}  // namespace detail
+
+/// A program that was traced, differentiated and transformed during compilation. It is all in the
+/// type, so an object of it is empty.
+template <class Recipe>
+struct Captured {
+  static constexpr const ir::Program& graph() { return ir::frozen<Recipe>; }
+};
+
+/// A program made at run time. Copies share it.
+class Built {
+ public:
+  explicit Built(ir::Program finished)
+      : graph_{std::make_shared<const ir::Program>(std::move(finished))} {}
+
+  const ir::Program& graph() const { return *graph_; }
+  const std::shared_ptr<const ir::Program>& shared_graph() const { return graph_; }
+
+ private:
+  std::shared_ptr<const ir::Program> graph_;
+};
+
+/// Runs `fn(graph)` in the compiler. In a header, keep the result in an `inline constexpr`
+/// variable, so that it has one type in every file.
+template <Options With = Options{}, class Fn>
+constexpr auto capture(const Fn&) {
+  constexpr bool is_plain_lambda = std::is_empty_v<Fn> && std::is_default_constructible_v<Fn>;
+  static_assert(is_plain_lambda,
+                "graphdsl: capture takes a lambda with no captures, as it runs during compilation. "
+                "Pass constants as template arguments, or use gd::build.");
+  if constexpr (!is_plain_lambda) {
+    return detail::InvalidProgram{};
+  } else if constexpr (!std::is_invocable_v<Fn, Graph&>) {
+    static_assert(std::is_invocable_v<Fn, Graph&>,
+                  "graphdsl: capture's lambda must take a gd::Graph&");
+    return detail::InvalidProgram{};
+  } else {
+    using Recipe = decltype(detail::recipe_after<detail::Tracing<Fn, With>, passes::stage_count>());
+    if constexpr (ir::Draft<Recipe>::verdict.failed) {
+      static_cast<void>(sizeof(detail::Report<ir::Draft<Recipe>>));
+      return detail::InvalidProgram{};
+    } else {
+      return Captured<Recipe>{};
+    }
+  }
+}
+
+/// Runs `fn(graph)` now. Mistakes that types do not catch throw GraphError.
+template <class Fn>
+Built build(Fn&& fn, const Options& options = {}) {
+  ir::Program program;
+  program.options = options;
+  {
+    ir::Builder builder{program};
+    Graph graph{builder};
+    std::forward<Fn>(fn)(graph);
+  }
+  for (const passes::Stage& stage : passes::stages) {
+    if (!stage.is_needed(program)) continue;
+    ir::Builder builder{program};
+    stage.run(builder);
+  }
+  return Built{std::move(program)};
+}
+
+}  // namespace graphdsl

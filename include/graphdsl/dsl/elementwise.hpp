@@ -1,0 +1,132 @@
+#pragma once
+
+#include <graphdsl/dsl/expr.hpp>
+#include <graphdsl/ops/elementwise.hpp>
+
+// Element-wise operations. Operands broadcast as in NumPy, and a number takes the tensor's dtype.
+namespace graphdsl {
+namespace detail {
+
+template <class A, class B>
+concept Operands = Operand<A> && Operand<B> && (TensorLike<A> || TensorLike<B>);
+
+/// Plain AnyTensors have operators of their own, in ops/.
+template <class X>
+concept NeedsLifting = TensorLike<X> && !std::same_as<std::remove_cvref_t<X>, AnyTensor>;
+
+template <class A, class B>
+concept LiftedOperands = Operand<A> && Operand<B> && (NeedsLifting<A> || NeedsLifting<B>);
+
+}  // namespace detail
+
+// clang-format off
+template <detail::NeedsLifting X> constexpr auto operator-(X&& x)
+{ return detail::apply<ops::neg>(detail::no_site, static_cast<X&&>(x)); }
+template <detail::NeedsLifting X> constexpr auto operator!(X&& x)
+{ return detail::apply<ops::logical_not>(detail::no_site, static_cast<X&&>(x)); }
+
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator+(A&& a, B&& b)
+{ return detail::apply<ops::add>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator-(A&& a, B&& b)
+{ return detail::apply<ops::sub>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator*(A&& a, B&& b)
+{ return detail::apply<ops::mul>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator/(A&& a, B&& b)
+{ return detail::apply<ops::div>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator==(A&& a, B&& b)
+{ return detail::apply<ops::equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator!=(A&& a, B&& b)
+{ return detail::apply<ops::not_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator<(A&& a, B&& b)
+{ return detail::apply<ops::less>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator<=(A&& a, B&& b)
+{ return detail::apply<ops::less_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator>(A&& a, B&& b)
+{ return detail::apply<ops::greater>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator>=(A&& a, B&& b)
+{ return detail::apply<ops::greater_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator&(A&& a, B&& b)
+{ return detail::apply<ops::logical_and>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::LiftedOperands<A> B> constexpr auto operator|(A&& a, B&& b)
+{ return detail::apply<ops::logical_or>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+
+// These rebind a tensor's name. A variable changes by `assign`.
+template <std::derived_from<AnyTensor> A, Operand B> constexpr A& operator+=(A& a, const B& b)
+{ return a = a + b; }
+template <std::derived_from<AnyTensor> A, Operand B> constexpr A& operator-=(A& a, const B& b)
+{ return a = a - b; }
+template <std::derived_from<AnyTensor> A, Operand B> constexpr A& operator*=(A& a, const B& b)
+{ return a = a * b; }
+template <std::derived_from<AnyTensor> A, Operand B> constexpr A& operator/=(A& a, const B& b)
+{ return a = a / b; }
+
+template <TensorLike X> constexpr auto abs(X&& x, Site site = {})
+{ return detail::apply<ops::abs>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto exp(X&& x, Site site = {})
+{ return detail::apply<ops::exp>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto expm1(X&& x, Site site = {})
+{ return detail::apply<ops::expm1>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto log(X&& x, Site site = {})
+{ return detail::apply<ops::log>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto log1p(X&& x, Site site = {})
+{ return detail::apply<ops::log1p>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto sqrt(X&& x, Site site = {})
+{ return detail::apply<ops::sqrt>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto rsqrt(X&& x, Site site = {})
+{ return detail::apply<ops::rsqrt>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto sin(X&& x, Site site = {})
+{ return detail::apply<ops::sin>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto cos(X&& x, Site site = {})
+{ return detail::apply<ops::cos>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto tanh(X&& x, Site site = {})
+{ return detail::apply<ops::tanh>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto sigmoid(X&& x, Site site = {})
+{ return detail::apply<ops::sigmoid>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto erf(X&& x, Site site = {})
+{ return detail::apply<ops::erf>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto relu(X&& x, Site site = {})
+{ return detail::apply<ops::relu>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto floor(X&& x, Site site = {})
+{ return detail::apply<ops::floor>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto ceil(X&& x, Site site = {})
+{ return detail::apply<ops::ceil>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto round(X&& x, Site site = {})
+{ return detail::apply<ops::round>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto square(X&& x, Site site = {})
+{ return detail::apply<ops::square>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto isnan(X&& x, Site site = {})
+{ return detail::apply<ops::isnan>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto logical_not(X&& x, Site site = {})
+{ return detail::apply<ops::logical_not>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto detach(X&& x, Site site = {})
+{ return detail::apply<ops::detach>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto zeros_like(X&& x, Site site = {})
+{ return detail::apply<ops::zeros_like>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto ones_like(X&& x, Site site = {})
+{ return detail::apply<ops::ones_like>(site, static_cast<X&&>(x)); }
+
+template <class A, detail::Operands<A> B> constexpr auto pow(A&& a, B&& b, Site site = {})
+{ return detail::apply<ops::pow>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::Operands<A> B> constexpr auto minimum(A&& a, B&& b, Site site = {})
+{ return detail::apply<ops::minimum>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::Operands<A> B> constexpr auto maximum(A&& a, B&& b, Site site = {})
+{ return detail::apply<ops::maximum>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::Operands<A> B> constexpr auto logical_and(A&& a, B&& b, Site site = {})
+{ return detail::apply<ops::logical_and>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::Operands<A> B> constexpr auto logical_or(A&& a, B&& b, Site site = {})
+{ return detail::apply<ops::logical_or>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+// clang-format on
+
+/// Floats become integers by truncation, and saturate.
+template <Element To, TensorLike X>
+constexpr auto cast(X&& x, Site site = {}) {
+  return detail::apply<ops::cast, dtype_of<To>>(site, static_cast<X&&>(x));
+}
+
+template <TensorLike C, Operand A, Operand B>
+constexpr auto where(C&& condition, A&& if_true, B&& if_false, Site site = {}) {
+  return detail::apply<ops::where>(site, static_cast<C&&>(condition), static_cast<A&&>(if_true),
+                                   static_cast<B&&>(if_false));
+}
+
+}  // namespace graphdsl

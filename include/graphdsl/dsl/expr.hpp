@@ -1,0 +1,153 @@
+#pragma once
+
+#include <graphdsl/dsl/refuse.hpp>
+#include <graphdsl/dsl/tensor.hpp>
+
+// Lifts a function on AnyTensor to typed tensors. The type of its result is found by running it,
+// during compilation, on stand-ins for its operands: types and graphs share one shape rule.
+namespace graphdsl {
+
+/// The first argument of an `Expr`: `Function(operands..., Constants...)`.
+template <auto Function, auto... Constants>
+struct Operation {
+  template <class... Arguments>
+  static constexpr AnyTensor record(const Arguments&... arguments) {
+    return Function(arguments..., Constants...);
+  }
+};
+
+/// A tensor or a number.
+template <class X>
+concept Operand = TensorLike<X> || std::is_arithmetic_v<std::remove_cvref_t<X>>;
+
+namespace detail {
+
+/// Stands for an optional tensor that was left out.
+struct Absent {
+  constexpr operator AnyTensor() const { return {}; }
+};
+
+/// How an argument appears to a shape rule.
+template <class X>
+struct Erasure {
+  using type = std::conditional_t<TensorLike<X>, AnyTensor, std::remove_cvref_t<X>>;
+};
+template <TypedTensor X>
+struct Erasure<X> {
+  using type = TensorFor<X>;
+};
+template <class X>
+using Erased = typename Erasure<X>::type;
+
+/// How an argument appears in an Expr: only a temporary brings its tree.
+template <class X>
+using Entered = std::conditional_t<std::is_base_of_v<AnyTensor, X>, std::remove_cv_t<X>, Erased<X>>;
+
+/// What a function on AnyTensor is passed.
+template <class X>
+using Passed = std::conditional_t<TensorLike<X>, AnyTensor, std::remove_cvref_t<X>>;
+
+template <class X>
+constexpr Passed<X> stand_in(ir::Builder& builder) {
+  if constexpr (TensorLike<X>) {
+    return {builder, builder.add_parameter(builder.intern(X::type()))};
+  } else if constexpr (std::is_arithmetic_v<X>) {
+    return X{1};
+  } else {
+    return X{};
+  }
+}
+
+struct Inferred {
+  TensorType type;
+  ir::Verdict verdict;
+};
+
+template <class Op, class... Arguments>
+constexpr Inferred infer() {
+  ir::Program program;
+  ir::Builder builder{program};
+  const AnyTensor result = Op::record(stand_in<Arguments>(builder)...);
+  return {result.type(), ir::Verdict::of(builder)};
+}
+
+template <class Op, class... Arguments>
+struct Inference {
+  static constexpr Inferred outcome = infer<Op, Arguments...>();
+  static constexpr const ir::Verdict& verdict = outcome.verdict;
+};
+
+template <class Inferring, std::size_t... Axes>
+auto tensor_from(std::index_sequence<Axes...>)
+    -> Tensor<ElementOf<Inferring::outcome.type.dtype>,
+              Inferring::outcome.type.shape.extents[Axes]...>;
+
+template <class Inferring>
+using ResultOf = decltype(tensor_from<Inferring>(
+    std::make_index_sequence<Inferring::outcome.type.shape.count>{}));
+
+template <class Wanted, class... Arguments>
+inline constexpr bool any_is = (std::is_same_v<Erased<Arguments>, Wanted> || ...);
+
+/// Whether the operation takes these typed operands.
+template <class Op, class... Arguments>
+concept Accepts = !any_is<AnyTensor, Arguments...> && !any_is<InvalidTensor, Arguments...> &&
+                  !Inference<Op, Erased<Arguments>...>::verdict.failed;
+
+template <class First, class... Rest>
+constexpr ir::Builder& builder_of(const First& first, const Rest&... rest) {
+  if constexpr (TensorLike<First>) {
+    return first.owner();
+  } else {
+    return builder_of(rest...);
+  }
+}
+
+}  // namespace detail
+
+/// The result of one statement's operations. It is recorded once, when it is written, so it keeps
+/// the scope and the variables' values of that moment, and can be used any number of times.
+template <class Op, class... Operands>
+class Expr : public detail::ResultOf<detail::Inference<Op, detail::Erased<Operands>...>> {
+ public:
+  constexpr Expr(detail::Trusted trusted, const AnyTensor& x) : Expr::tensor_type{trusted, x} {}
+};
+
+namespace detail {
+
+/// Records `Function(arguments..., Constants...)`. The result is an Expr, or an AnyTensor if any
+/// operand is one. What decides the result's type must be a tensor or one of `Constants`: to find
+/// the type, numbers are taken as 1 and other arguments as their defaults.
+template <auto Function, auto... Constants, class... Arguments>
+constexpr auto apply(Site site, Arguments&&... arguments) {
+  using Op = Operation<Function, Constants...>;
+  ir::Builder& builder = builder_of(arguments...);
+  if constexpr (any_is<InvalidTensor, Arguments...>) {
+    return InvalidTensor{builder};
+  } else if constexpr (any_is<AnyTensor, Arguments...>) {
+    const CallSite call{builder, site};
+    return Op::record(static_cast<Passed<Arguments>>(arguments)...);
+  } else if constexpr (Inference<Op, Erased<Arguments>...>::verdict.failed) {
+    static_cast<void>(sizeof(Report<Inference<Op, Erased<Arguments>...>>));
+    return InvalidTensor{builder};
+  } else {
+    const CallSite call{builder, site};
+    return Expr<Op, Entered<Arguments>...>{
+        Trusted{}, Op::record(static_cast<Passed<Arguments>>(arguments)...)};
+  }
+}
+
+/// `x`, typed like `Like` if that is typed.
+template <class Like>
+constexpr auto typed_like(const AnyTensor& x) {
+  if constexpr (std::is_same_v<Erased<Like>, AnyTensor>) {
+    return x;
+  } else if constexpr (std::is_same_v<Erased<Like>, InvalidTensor>) {
+    return InvalidTensor{x.owner()};
+  } else {
+    return Erased<Like>{Trusted{}, x};
+  }
+}
+
+}  // namespace detail
+}  // namespace graphdsl

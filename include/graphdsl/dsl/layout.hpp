@@ -1,0 +1,62 @@
+#pragma once
+
+#include <graphdsl/dsl/expr.hpp>
+#include <graphdsl/ops/layout.hpp>
+
+// Operations that move elements. Negative axes and positions count from the end.
+namespace graphdsl {
+
+/// One extent may be -1, and is then worked out.
+template <i64... Dims, TensorLike X>
+constexpr auto reshape(X&& x, Site site = {}) {
+  return detail::apply<ops::reshape, Shape{Dims...}>(site, static_cast<X&&>(x));
+}
+
+template <i64... Axes, TensorLike X>
+constexpr auto permute(X&& x, Site site = {}) {
+  return detail::apply<ops::permute, Shape{Axes...}>(site, static_cast<X&&>(x));
+}
+
+template <i64 First = -2, i64 Second = -1, TensorLike X>
+constexpr auto transpose(X&& x, Site site = {}) {
+  return detail::apply<ops::transpose, First, Second>(site, static_cast<X&&>(x));
+}
+
+template <i64... Dims, TensorLike X>
+constexpr auto broadcast_to(X&& x, Site site = {}) {
+  return detail::apply<ops::broadcast_to, Shape{Dims...}>(site, static_cast<X&&>(x));
+}
+
+template <i64 First = 0, i64 Last = -1, TensorLike X>
+constexpr auto flatten(X&& x, Site site = {}) {
+  return detail::apply<ops::flatten, First, Last>(site, static_cast<X&&>(x));
+}
+
+template <i64 Axis, TensorLike X>
+constexpr auto squeeze(X&& x, Site site = {}) {
+  return detail::apply<ops::squeeze, Axis>(site, static_cast<X&&>(x));
+}
+
+template <i64 Axis, TensorLike X>
+constexpr auto unsqueeze(X&& x, Site site = {}) {
+  return detail::apply<ops::unsqueeze, Axis>(site, static_cast<X&&>(x));
+}
+
+/// Elements [Start, End) of an axis.
+template <i64 Axis, i64 Start, i64 End = to_end, i64 Step = 1, TensorLike X>
+constexpr auto slice(X&& x, Site site = {}) {
+  return detail::apply<ops::slice, Axis, Start, End, Step>(site, static_cast<X&&>(x));
+}
+
+/// One element of an axis, without that axis.
+template <i64 Axis, i64 Index, TensorLike X>
+constexpr auto select(X&& x, Site site = {}) {
+  return detail::apply<ops::select, Axis, Index>(site, static_cast<X&&>(x));
+}
+
+template <i64... Axes, TensorLike X>
+constexpr auto flip(X&& x, Site site = {}) {
+  return detail::apply<ops::flip, Shape{Axes...}>(site, static_cast<X&&>(x));
+}
+
+}  // namespace graphdsl

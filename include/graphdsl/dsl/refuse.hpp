@@ -1,0 +1,68 @@
+#pragma once
+
+#include <graphdsl/ir/freeze.hpp>
+#include <utility>
+
+// Prints a computed message as one compile error. C++20's static_assert cannot format text, but
+// compilers do print template arguments, and strings in them whole if they are short.
+namespace graphdsl {
+
+template <std::size_t Size>
+struct Says {
+  char text[Size];
+};
+
+namespace detail {
+
+/// Where the piece of the reason that starts at `first` ends. Words and shapes stay whole.
+constexpr int piece_end(const ir::Verdict& verdict, int first) {
+  constexpr int longest = 31;
+  if (verdict.length - first <= longest) return verdict.length;
+  int end = first + longest, depth = 0;
+  for (int at = first; at < first + longest; ++at) {
+    const char c = verdict.reason[at];
+    depth += c == '[' ? 1 : c == ']' ? -1 : 0;
+    if (c == ' ' && depth <= 0) end = at + 1;
+  }
+  return end;
+}
+
+constexpr int piece_start(const ir::Verdict& verdict, std::size_t piece) {
+  int start = 0;
+  for (; piece > 0; --piece) start = piece_end(verdict, start);
+  return start;
+}
+
+constexpr std::size_t piece_count(const ir::Verdict& verdict) {
+  std::size_t count = 0;
+  while (piece_start(verdict, count) < verdict.length) ++count;
+  return count;
+}
+
+template <class Judged, std::size_t Piece>
+constexpr auto piece() {
+  constexpr int first = piece_start(Judged::verdict, Piece);
+  constexpr int length = piece_end(Judged::verdict, first) - first;
+  Says<length + 1> says{};
+  for (int i = 0; i < length; ++i) says.text[i] = Judged::verdict.reason[first + i];
+  says.text[length] = '\0';
+  return says;
+}
+
+template <auto... Reason>
+inline constexpr bool accepted = sizeof...(Reason) == 0;
+
+template <auto... Reason>
+struct Refusal {
+  static_assert(accepted<Reason...>, "graphdsl refused this; the quoted text says why");
+};
+
+template <class Judged, std::size_t... Pieces>
+auto refusal(std::index_sequence<Pieces...>) -> Refusal<piece<Judged, Pieces>()...>;
+
+/// Taking the size of this type reports `Judged::verdict`, if it has a reason.
+template <class Judged>
+using Report = decltype(refusal<Judged>(std::make_index_sequence<piece_count(Judged::verdict)>{}));
+
+}  // namespace detail
+}  // namespace graphdsl

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <bit>
+#include <graphdsl/passes/rewrite.hpp>
+
+// Checks a program's variables and streams, and works out how much each stream moves.
+namespace graphdsl::passes {
+
+template <class Declaration>
+constexpr void require_distinct_names(ir::Builder& builder, const Vec<Declaration>& declared,
+                                      const char* kind) {
+  const ir::Program& program = builder.program;
+  const unsigned mask = std::bit_ceil(2U * static_cast<unsigned>(declared.size()) + 1) - 1;
+  Vec<int> slots(static_cast<int>(mask + 1), -1);
+  for (int i = 0; i < declared.size(); ++i) {
+    const std::string_view name = program.text(declared[i].name);
+    for (unsigned slot = detail::hash_of(name);; ++slot) {
+      int& other = slots[static_cast<int>(slot & mask)];
+      if (other < 0) {
+        other = i;
+        break;
+      }
+      if (program.text(declared[other].name) != name) continue;
+      builder.context.site = declared[i].site;
+      builder.fail(detail::message("the ", kind, " '", name, "'",
+                                   detail::where(declared[other].site), " is declared again"));
+      return;
+    }
+  }
+}
+
+constexpr void require_valid_declarations(ir::Builder& builder) {
+  const ir::Program& program = builder.program;
+  require_distinct_names(builder, program.variables, "variable");
+  require_distinct_names(builder, program.inputs, "input");
+  require_distinct_names(builder, program.outputs, "output");
+  const Options& options = program.options;
+  if (options.batches_per_run < 1 || options.accumulation < 1 || options.replicas < 1) {
+    builder.fail("batches_per_run, accumulation and replicas must each be at least 1");
+  }
+}
+
+constexpr void require_valid_keep(ir::Builder& builder, const ir::Stream& output) {
+  const ir::Program& program = builder.program;
+  const i64 values = output.transfers * program.options.batches_per_run;
+  const auto refuse = [&](const auto&... why) {
+    builder.context.site = output.site;
+    builder.fail(detail::message("the output '", program.text(output.name), "' ", why...));
+  };
+  if (output.keep.period < 1 || values % output.keep.period != 0) {
+    refuse("keeps every ", output.keep.period, " values, which does not divide the ", values,
+           " of a run");
+  } else if (output.keep.kind == Keep::last_value && values == 0) {
+    refuse("keeps its last value but is never stored");
+  } else if (output.keep.kind == Keep::sum_of_values &&
+             program.types[output.type].dtype == DType::boolean) {
+    refuse("keeps a sum of bool; cast it first");
+  }
+}
+
+/// Sets Stream::transfers from the loads and stores, and the loops around them.
+constexpr void count_transfers(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  const int inputs = program.inputs.size(), streams = inputs + program.outputs.size();
+  const auto stream = [&](int i) -> ir::Stream& {
+    return i < inputs ? program.inputs[i] : program.outputs[i - inputs];
+  };
+  Vec<Vec<i64>> moved(program.bodies.size(), Vec<i64>(streams, 0));
+  const ir::Node* nodes = program.nodes.data();
+  for (const int body : callees_first(program)) {
+    for (const NodeId id : program.bodies[body].order) {
+      const Op op = nodes[id].op;
+      if (op == Op::load || op == Op::store)
+        ++moved[body][program.index(id) + (op == Op::store ? inputs : 0)];
+      if (op < Op::call || op > Op::cond) continue;
+      const Vec<int> called = callees(program, id);
+      const i64 times =
+          op == Op::repeat || op == Op::scan ? program.attributes<ir::Loop>(id).count : 1;
+      for (int i = 0; i < streams; ++i) {
+        moved[body][i] += times * moved[called[0]][i];
+        if (moved[called[0]][i] == moved[called.back()][i]) continue;
+        builder.adopt_context(id);
+        builder.fail(detail::message("cond: both branches must move the stream '",
+                                     program.text(stream(i).name), "' equally often"));
+      }
+    }
+  }
+  for (int i = 0; i < streams; ++i) stream(i).transfers = moved[0][i];
+  for (const ir::Stream& output : program.outputs) require_valid_keep(builder, output);
+}
+
+}  // namespace graphdsl::passes

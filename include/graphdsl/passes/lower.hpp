@@ -1,0 +1,39 @@
+#pragma once
+
+#include <graphdsl/autodiff/reverse.hpp>
+#include <graphdsl/passes/compact.hpp>
+
+namespace graphdsl::passes {
+
+/// Puts bodies in the place of the composites for which `keeps(program, id)` is false, and leaves
+/// the program finished. Variables, inputs and outputs keep their indices.
+template <class Keeps>
+constexpr void lower(ir::Builder& builder, Keeps keeps) {
+  ir::Program& program = builder.program;
+  const auto needs_lowering = [&](NodeId id) {
+    return is_composite(program[id].op) && !keeps(program, id);
+  };
+  // A body may itself use composites, and so may its gradient.
+  for (NodeId fresh = 1;;) {
+    const NodeId end = program.nodes.size();
+    while (fresh < end && !needs_lowering(fresh)) ++fresh;
+    if (fresh == end) break;
+    fresh = end;
+    Rewriter rewriter{builder};
+    rewriter.run([&](NodeId id) {
+      if (!needs_lowering(id)) return;
+      builder.adopt_context(id);
+      const ops::Tensors operands = autodiff::operands_of({builder, id});
+      if (program[id].op != Op::pullback) {
+        return rewriter.replace(id, ops::write_body(program[id].op, operands, id, 0).node);
+      }
+      const ops::Tensors gradients = autodiff::write_pullback(operands, id);
+      rewriter.replace(id, 0);
+      for (int i = 0; i < gradients.size(); ++i) rewriter.replace(id + 1 + i, gradients[i].node);
+    });
+  }
+  drop_dead_code(program);
+  compact(program);
+}
+
+}  // namespace graphdsl::passes

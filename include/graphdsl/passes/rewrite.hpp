@@ -1,0 +1,106 @@
+#pragma once
+
+#include <graphdsl/ir/builder.hpp>
+
+namespace graphdsl::passes {
+
+using ir::NodeId;
+using ir::Op;
+using ir::Vec;
+
+/// Walks every body in order, and lets a pass keep each node or put others in its place.
+class Rewriter {
+ public:
+  constexpr explicit Rewriter(ir::Builder& builder)
+      : builder_{builder}, replacements_(builder.program.nodes.size(), kept) {}
+
+  /// Drops `id` and sends its users to `with`. `id` is the node being visited, or a later one.
+  constexpr void replace(NodeId id, NodeId with) { replacements_.data()[id] = with; }
+
+  /// Calls `visit(id)` with the node's operands already replaced. Nodes that it adds go before
+  /// `id` and are not visited; `adopt_context(id)` gives them the node's scope and line.
+  template <class Visit>
+  constexpr void run(Visit visit) {
+    ir::Program& program = builder_.program;
+    const ir::ContextGuard guard{builder_};
+    const NodeId* replaced = replacements_.data();
+    for (int body = 0, bodies = program.bodies.size(); body < bodies; ++body) {
+      builder_.context.body = body;
+      const Vec<NodeId> old = static_cast<Vec<NodeId>&&>(program.bodies[body].order);
+      for (const NodeId *id = old.begin(), *end = old.end(); id != end; ++id) {
+        if (replaced[*id] != kept) continue;
+        const ir::Span span = program.nodes.data()[*id].operands;
+        for (NodeId *x = program.operand_pool.data() + span.first, *last = x + span.count;
+             x != last; ++x)
+          if (replaced[*x] != kept) *x = replaced[*x];
+        visit(*id);
+        if (replaced[*id] == kept) program.bodies.data()[body].order.push(*id);
+      }
+      for (NodeId& result : program.bodies[body].results)
+        if (replaced[result] != kept) result = replaced[result];
+    }
+  }
+
+ private:
+  static constexpr NodeId kept = -1;
+  ir::Builder& builder_;
+  Vec<NodeId> replacements_;
+};
+
+/// The bodies that a control-flow node may run: two for `cond`, otherwise one.
+constexpr Vec<int> callees(const ir::Program& program, NodeId id) {
+  if (program[id].op != Op::cond) return {program.index(id)};
+  const auto branches = program.attributes<ir::Branches>(id);
+  return {static_cast<int>(branches.if_true), static_cast<int>(branches.if_false)};
+}
+
+/// The bodies that body 0 can reach, each after all those that it calls. Body 0 is last.
+constexpr Vec<int> callees_first(const ir::Program& program) {
+  if (program.bodies.size() == 1) return {0};
+  enum : u8 { unseen, entered, done };
+  Vec<u8> state(program.bodies.size(), unseen);
+  Vec<int> pending{0}, sorted;
+  while (!pending.empty()) {
+    const int body = pending.back();
+    if (state[body] != unseen) {
+      if (state[pending.pop()] == entered) sorted.push(body);
+      state[body] = done;
+      continue;
+    }
+    state[body] = entered;
+    for (const NodeId id : program.bodies[body].order)
+      if (is_control_flow(program[id].op))
+        for (const int callee : callees(program, id))
+          if (state[callee] == unseen) pending.push(callee);
+  }
+  return sorted;
+}
+
+/// Which nodes do some kind of op, themselves or in any body that they run.
+class Reaches {
+ public:
+  constexpr Reaches(const ir::Program& program, bool (*matches)(Op))
+      : program_{program}, matches_{matches}, bodies_(program.bodies.size(), false) {
+    for (const int body : callees_first(program))
+      for (int i = 0; body != 0 && !bodies_[body] && i < program.bodies[body].order.size(); ++i)
+        bodies_[body] = (*this)(program.bodies[body].order[i]);
+  }
+
+  constexpr bool operator()(NodeId id) const {
+    const Op op = program_.nodes.data()[id].op;
+    return op < Op::call || op > Op::cond ? matches_(op) : through_bodies(id);
+  }
+
+ private:
+  constexpr bool through_bodies(NodeId id) const {
+    for (const int callee : callees(program_, id))
+      if (bodies_[callee]) return true;
+    return false;
+  }
+
+  const ir::Program& program_;
+  bool (*matches_)(Op);
+  Vec<bool> bodies_;
+};
+
+}  // namespace graphdsl::passes
