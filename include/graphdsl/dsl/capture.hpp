@@ -23,6 +23,10 @@ struct Tracing {
 template <class Source, int Stage>
 struct Staged;
 
+/// False after the compiler has reported that the recipe is not a constant expression.
+template <class Recipe>
+concept Evaluated = requires { typename std::bool_constant<ir::cooked<Recipe>.verdict.failed>; };
+
 /// The recipe whose outcome has been through the first `Stages` stages, skipping idle ones.
 template <class Source, int Stages>
 constexpr auto recipe_after() {
@@ -30,7 +34,9 @@ constexpr auto recipe_after() {
     return Source{};
   } else {
     using Before = decltype(recipe_after<Source, Stages - 1>());
-    if constexpr (ir::Draft<Before>::verdict.failed) {
+    if constexpr (!Evaluated<Before>) {
+      return Before{};
+    } else if constexpr (ir::Draft<Before>::verdict.failed) {
       return Before{};
     } else if constexpr (passes::stages[Stages - 1].is_needed(ir::Draft<Before>::program)) {
       return Staged<Source, Stages - 1>{};
@@ -89,8 +95,14 @@ constexpr auto capture(const Fn&) {
     return detail::InvalidProgram{};
   } else {
     using Recipe = decltype(detail::recipe_after<detail::Tracing<Fn, With>, passes::stage_count>());
-    if constexpr (ir::Draft<Recipe>::verdict.failed) {
-      static_cast<void>(sizeof(detail::Report<ir::Draft<Recipe>>));
+    if constexpr (!detail::Evaluated<Recipe>) {
+      static_assert(
+          detail::Evaluated<Recipe>,
+          "graphdsl: everything that capture's lambda calls must be constexpr. If a limit "
+          "on steps was hit instead, raise it or use gd::build.");
+      return detail::InvalidProgram{};
+    } else if constexpr (ir::Draft<Recipe>::verdict.failed) {
+      detail::refuse(detail::Reason<ir::Draft<Recipe>>{});
       return detail::InvalidProgram{};
     } else {
       return Captured<Recipe>{};

@@ -128,7 +128,7 @@ constexpr auto apply(Site site, Arguments&&... arguments) {
     const CallSite call{builder, site};
     return Op::record(static_cast<Passed<Arguments>>(arguments)...);
   } else if constexpr (Inference<Op, Erased<Arguments>...>::verdict.failed) {
-    static_cast<void>(sizeof(Report<Inference<Op, Erased<Arguments>...>>));
+    refuse(Reason<Inference<Op, Erased<Arguments>...>>{});
     return InvalidTensor{builder};
   } else {
     const CallSite call{builder, site};

@@ -49,20 +49,25 @@ constexpr auto piece() {
   return says;
 }
 
-template <auto... Reason>
-inline constexpr bool accepted = sizeof...(Reason) == 0;
+template <auto... Text>
+inline constexpr bool accepted = sizeof...(Text) == 0;
 
-template <auto... Reason>
-struct Refusal {
-  static_assert(accepted<Reason...>, "graphdsl refused this; the quoted text says why");
-};
+template <auto... Text>
+struct Because {};
+
+/// A function, and one that returns `auto`: Clang then reports it at once, with the user's line,
+/// and lets the caller go on. A failed class would spoil every expression that named it.
+template <auto... Text>
+constexpr auto refuse(Because<Text...>) {
+  static_assert(accepted<Text...>, "graphdsl refused this; the quoted text says why");
+}
 
 template <class Judged, std::size_t... Pieces>
-auto refusal(std::index_sequence<Pieces...>) -> Refusal<piece<Judged, Pieces>()...>;
+auto pieces(std::index_sequence<Pieces...>) -> Because<piece<Judged, Pieces>()...>;
 
-/// Taking the size of this type reports `Judged::verdict`, if it has a reason.
+/// `refuse(Reason<Judged>{})` reports `Judged::verdict`, unless it has been reported already.
 template <class Judged>
-using Report = decltype(refusal<Judged>(std::make_index_sequence<piece_count(Judged::verdict)>{}));
+using Reason = decltype(pieces<Judged>(std::make_index_sequence<piece_count(Judged::verdict)>{}));
 
 }  // namespace detail
 }  // namespace graphdsl
