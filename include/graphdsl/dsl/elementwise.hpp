@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/expr.hpp>
-#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/ops/all.hpp>
 
 // Element-wise operations. Operands broadcast as in NumPy, and a number takes the tensor's dtype.
 namespace graphdsl {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/expr.hpp>
-#include <graphdsl/ops/layout.hpp>
+#include <graphdsl/ops/all.hpp>
 
 // Operations that move elements. Negative axes and positions count from the end.
 namespace graphdsl {

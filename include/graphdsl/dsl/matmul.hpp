@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/expr.hpp>
-#include <graphdsl/ops/matmul.hpp>
+#include <graphdsl/ops/all.hpp>
 
 namespace graphdsl {
 
@@ -16,6 +16,13 @@ template <TensorLike X, TensorLike W, class B = detail::Absent>
 constexpr auto linear(X&& x, W&& weight, B&& bias = {}, Site site = {}) {
   return detail::apply<ops::linear>(site, static_cast<X&&>(x), static_cast<W&&>(weight),
                                     static_cast<B&&>(bias));
+}
+
+/// alpha a b + beta c, on matrices: `gemm<gd::Gemm{.transpose_b = true}>(a, b, c, {.alpha = 2})`.
+template <Gemm Form = Gemm{}, TensorLike A, TensorLike B, class C = detail::Absent>
+constexpr auto gemm(A&& a, B&& b, C&& c = {}, GemmScales scales = {}, Site site = {}) {
+  return detail::apply<ops::gemm, Form>(site, static_cast<A&&>(a), static_cast<B&&>(b),
+                                        static_cast<C&&>(c), scales);
 }
 
 }  // namespace graphdsl

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/expr.hpp>
-#include <graphdsl/ops/softmax.hpp>
+#include <graphdsl/ops/all.hpp>
 
 // `sum(x)` reduces every axis, `sum<0, 2>(x)` those named, and `sum<1>(x, gd::keepdim)` leaves
 // them with extent 1.

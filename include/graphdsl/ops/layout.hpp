@@ -43,6 +43,13 @@ constexpr AnyTensor squeeze(const AnyTensor& x, i64 axis) {
   return reshape(x, x.shape().without(at));
 }
 
+/// A vector, ready to broadcast along one axis of a tensor of `rank` axes.
+constexpr AnyTensor along(const AnyTensor& vector, int rank, i64 axis) {
+  Shape column{vector.size()};
+  for (i64 later = (axis < 0 ? axis + rank : axis) + 1; later < rank; ++later) column.push(1);
+  return reshape(vector, column);
+}
+
 /// Merges the axes from `first` to `last`, both included.
 constexpr AnyTensor flatten(const AnyTensor& x, i64 first = 0, i64 last = -1) {
   const int from = checked_axis("flatten", x, first), to = checked_axis("flatten", x, last) + 1;

@@ -3,7 +3,20 @@
 #include <graphdsl/ops/elementwise.hpp>
 #include <graphdsl/ops/layout.hpp>
 
-namespace graphdsl::ops {
+namespace graphdsl {
+
+/// The form of `gemm`: alpha a b + beta c, where a and b may each be transposed first.
+struct Gemm {
+  bool transpose_a = false;
+  bool transpose_b = false;
+};
+
+struct GemmScales {
+  f64 alpha = 1;
+  f64 beta = 1;
+};
+
+namespace ops {
 
 /// The primitive, on operands that have been checked.
 constexpr AnyTensor product(const AnyTensor& a, const AnyTensor& b, ir::Transposes transposes) {
@@ -65,6 +78,25 @@ constexpr AnyTensor linear(const AnyTensor& x, const AnyTensor& weight,
   return reshape(bias.has_value() ? y + bias : y, shape.with(-1, matrix[0]));
 }
 
+/// `c` broadcasts to the product, and may be absent.
+constexpr AnyTensor gemm(const AnyTensor& a, const AnyTensor& b, const AnyTensor& c = {},
+                         GemmScales scales = {}, Gemm form = {}) {
+  require_same_dtype("gemm", a, b);
+  require_float("gemm", a);
+  if (a.rank() != 2 || b.rank() != 2 ||
+      a.size(form.transpose_a ? 0 : 1) != b.size(form.transpose_b ? 1 : 0)) {
+    return fail(a, "gemm: ", a.shape(), form.transpose_a ? " transposed" : "", " and ", b.shape(),
+                form.transpose_b ? " transposed" : "", " are not [M, K] and [K, N]");
+  }
+  AnyTensor y = product(a, b, {form.transpose_a, form.transpose_b});
+  if (scales.alpha != 1) y = y * scales.alpha;
+  if (!c.has_value()) return y;
+  require_same_dtype("gemm", a, c);
+  if (Shape joint = y.shape(); !detail::broadcast_with(joint, c.shape()) || joint != y.shape())
+    return fail(a, "gemm: the addend ", c.shape(), " does not broadcast to ", y.shape());
+  return scales.beta == 0 ? y : y + (scales.beta == 1 ? c : c * scales.beta);
+}
+
 namespace rules {
 
 struct MatMul {
@@ -80,4 +112,5 @@ struct MatMul {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace ops
+}  // namespace graphdsl

@@ -104,10 +104,7 @@ constexpr AnyTensor cumsum(const AnyTensor& x, i64 axis) {
 
 /// 0, 1, 2, ... along one axis of `shape`, ready to broadcast against it.
 constexpr AnyTensor positions(ir::Builder& builder, DType dtype, const Shape& shape, i64 axis) {
-  Shape column{shape[axis]};
-  for (i64 later = (axis < 0 ? axis + shape.count : axis) + 1; later < shape.count; ++later)
-    column.push(1);
-  return reshape(iota(builder, dtype, shape[axis]), column);
+  return along(iota(builder, dtype, shape[axis]), shape.count, axis);
 }
 
 constexpr AnyTensor argmax(const AnyTensor& x, i64 axis, bool keep = false) {

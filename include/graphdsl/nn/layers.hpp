@@ -1,0 +1,4 @@
+#pragma once
+
+// Every layer.
+#include <graphdsl/nn/linear.hpp>

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <graphdsl/dsl/graph.hpp>
+#include <graphdsl/dsl/operations.hpp>
+#include <utility>
+
+namespace graphdsl::nn {
+
+/// A variable that its layer may have left undeclared, such as a bias. Ops take it where they take
+/// an optional tensor.
+struct IfDeclared {
+  const AnyVariable* variable = nullptr;
+
+  constexpr operator AnyTensor() const {
+    return variable != nullptr && variable->builder != nullptr ? AnyTensor(*variable) : AnyTensor{};
+  }
+};
+
+/// A base for layers, yours too. It keeps the layer's place in the graph.
+class Module {
+ public:
+  /// While it lives, new nodes belong to the module and carry the line of its caller.
+  class [[nodiscard]] Call {
+   public:
+    constexpr Call(const Graph& g, Site site) : site_{g.builder(), site}, scope_{g.scope()} {}
+
+    /// The layer's result as a plain Tensor or AnyTensor, so that a name bound to it can be reused.
+    template <TensorLike Y>
+    constexpr auto result(const Y& y) const {
+      return detail::typed_like<Y>(y);
+    }
+
+   private:
+    detail::CallSite site_;
+    Scope scope_;
+  };
+
+  constexpr explicit Module(const Graph& g) : graph_{g} {}
+
+  constexpr const Graph& graph() const { return graph_; }
+  constexpr Parameters parameters() const { return graph_.parameters(); }
+
+ protected:
+  constexpr Call enter(Site site) const { return {graph_, site}; }
+
+  /// A trained variable if it is wanted, and otherwise an undeclared one.
+  template <class V>
+  constexpr V variable(std::string_view name, Init init, Site site, bool wanted = true) const {
+    return wanted ? V{detail::Trusted{}, graph_.variable(name, V::type(), init, site)} : V{};
+  }
+
+ private:
+  Graph graph_;
+};
+
+/// PyTorch's initial values for the weights and biases of most layers.
+constexpr Init uniform_by_fan_in(i64 fan_in) {
+  const f64 bound = fan_in > 0 ? 1 / detail::square_root(static_cast<f64>(fan_in)) : 0;
+  return init::uniform(-bound, bound);
+}
+
+/// `Count` layers of one type, named 0, 1, ... under the module. Calling it calls each in turn.
+template <class Layer, std::size_t Count>
+class ModuleList : public std::array<Layer, Count> {
+ public:
+  /// `arguments` follow the module in each layer's constructor.
+  template <class... Arguments>
+  constexpr ModuleList(const Graph& g, const Arguments&... arguments)
+      : std::array<Layer, Count>{make(std::make_index_sequence<Count>{}, [&](std::size_t i) {
+          return Layer{g / i, arguments...};
+        })} {}
+
+  template <TensorLike X>
+  constexpr auto operator()(const X& x, Site site = {}) const {
+    const detail::CallSite call{x.owner(), site};
+    auto y = detail::typed_like<X>(x);
+    for (const Layer& layer : *this) y = layer(y);
+    return y;
+  }
+
+ private:
+  template <std::size_t... Indices>
+  static constexpr std::array<Layer, Count> make(std::index_sequence<Indices...>, auto layer) {
+    return {layer(Indices)...};
+  }
+};
+
+}  // namespace graphdsl::nn
