@@ -2,5 +2,6 @@
 
 // Models in and out. Needs nlohmann-json and protozero.
 
+#include <graphdsl/io/dot.hpp>
 #include <graphdsl/io/npy.hpp>
 #include <graphdsl/io/safetensors.hpp>

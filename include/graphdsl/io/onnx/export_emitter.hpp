@@ -1,0 +1,227 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <graphdsl/io/onnx/fields.hpp>
+#include <graphdsl/io/onnx/model.hpp>
+#include <limits>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace graphdsl::onnx::detail::exporting {
+
+/// The opset of PopART, where exports keep to the operators and forms that it implements.
+inline constexpr i64 popart_opset = 11;
+
+/// A tensor in the graph being written.
+struct Value {
+  std::string name;
+  TensorType type;
+
+  DType dtype() const { return type.dtype; }
+  const Shape& shape() const { return type.shape; }
+};
+
+using Values = std::vector<Value>;
+using Integers = std::vector<i64>;
+using Attributes = std::vector<Attribute>;
+
+inline Attribute attribute(const char* name, Attribute::Kind kind) {
+  Attribute result;
+  result.name = name, result.kind = kind;
+  return result;
+}
+inline Attribute integer(const char* name, i64 value) {
+  Attribute result = attribute(name, Attribute::integer);
+  return result.ints = {value}, result;
+}
+inline Attribute integers(const char* name, const Integers& values) {
+  Attribute result = attribute(name, Attribute::integers);
+  return result.ints = values, result;
+}
+inline Attribute real(const char* name, f64 value) {
+  Attribute result = attribute(name, Attribute::real);
+  return result.floats = {static_cast<f32>(value)}, result;
+}
+inline Attribute text(const char* name, const char* value) {
+  Attribute result = attribute(name, Attribute::text);
+  return result.strings = {value}, result;
+}
+inline Attribute subgraph(const char* name, Graph body) {
+  Attribute result = attribute(name, Attribute::graph);
+  return result.body = std::make_shared<Graph>(std::move(body)), result;
+}
+
+inline ValueInfo declare(const Value& value) {
+  std::vector<Dimension> axes;
+  for (const i64 extent : value.shape()) axes.push_back({extent, {}});
+  return {value.name, value.dtype(), std::move(axes), {}};
+}
+
+/// start, start + step, and so on.
+inline Integers sequence(i64 count, i64 start = 0, i64 step = 1) {
+  Integers values(count);
+  for (i64 i = 0; i < count; ++i) values[i] = start + i * step;
+  return values;
+}
+
+/// Appends ONNX nodes to a graph, and hides how opsets differ in spelling the common ones.
+class Emitter {
+ public:
+  const i64 opset;
+  Graph graph;
+  std::string module;              ///< Starts the name of each new node.
+  std::set<std::string> reserved;  ///< The program's own names.
+
+  explicit Emitter(i64 version) : opset{version} {}
+
+  bool for_popart() const { return opset == popart_opset; }
+
+  Value fresh(std::string_view kind, const TensorType& type) {
+    while (true) {
+      std::string name = fmt::format("{}/{}_{}", module, kind, names_++);
+      if (!reserved.contains(name)) return {std::move(name), type};
+    }
+  }
+
+  void add(const char* op, const Values& inputs, const Values& outputs,
+           Attributes attributes = {}) {
+    Node node;
+    node.op_type = op, node.attributes = std::move(attributes);
+    for (const Value& input : inputs) node.inputs.push_back(input.name);
+    for (const Value& output : outputs) node.outputs.push_back(output.name);
+    node.name = node.outputs.front();
+    graph.nodes.push_back(std::move(node));
+  }
+
+  Value make(const char* op, const Values& inputs, const TensorType& type,
+             Attributes attributes = {}) {
+    Value result = fresh(op, type);
+    add(op, inputs, {result}, std::move(attributes));
+    return result;
+  }
+
+  /// An operator whose result has the dtype of its first input.
+  Value shaped(const char* op, const Values& inputs, const Shape& shape,
+               Attributes attributes = {}) {
+    return make(op, inputs, {inputs[0].dtype(), shape}, std::move(attributes));
+  }
+
+  /// An operator whose inputs broadcast to its result, which has the dtype of the last.
+  Value map(const char* op, const Values& inputs, Attributes attributes = {}) {
+    TensorType type = inputs.back().type;
+    for (const Value& input : inputs) broadcast_with(type.shape, input.shape());
+    return make(op, inputs, type, std::move(attributes));
+  }
+
+  Value compare(const char* op, const Value& a, const Value& b) {
+    Value result = map(op, {a, b});
+    return result.type.dtype = DType::boolean, result;
+  }
+
+  /// A node and not an initializer, which PopART and importers would take for a weight.
+  Value constant(HostTensor tensor) {
+    const TensorType type = tensor.type();
+    Attribute value = attribute("value", Attribute::tensor);
+    value.value = std::make_shared<Tensor>(Tensor{{}, std::move(tensor), {}});
+    return make("Constant", {}, type, {std::move(value)});
+  }
+  Value list(const Integers& values, DType dtype = DType::i64) {
+    return constant(HostTensor{{DType::i64, {std::ssize(values)}}, values.data()}.to(dtype));
+  }
+  Value number(f64 value, DType dtype) { return constant(HostTensor{{}, {value}}.to(dtype)); }
+
+  Value cast(const Value& x, DType dtype) {
+    if (x.dtype() == dtype) return x;
+    return make("Cast", {x}, {dtype, x.shape()}, {integer("to", code_of(dtype))});
+  }
+
+  Value reshape(const Value& x, const Shape& shape) {
+    if (x.shape() == shape) return x;
+    return shaped("Reshape", {x, list({shape.begin(), shape.end()})}, shape);
+  }
+
+  Value expand(const Value& x, const Shape& shape) {
+    if (x.shape() == shape) return x;
+    return shaped("Expand", {x, list({shape.begin(), shape.end()})}, shape);
+  }
+
+  /// A vector's elements along `axis` of a tensor with `rank` axes, ready to broadcast.
+  Value along(const Value& vector, i64 axis, int rank) {
+    return reshape(vector, Shape::of(Integers(rank - axis, 1)).with(0, vector.shape().size()));
+  }
+
+  Value permute(const Value& x, const Integers& source) {
+    if (source == sequence(x.shape().rank())) return x;
+    Shape shape;
+    for (const i64 axis : source) shape.push(x.shape()[axis]);
+    return shaped("Transpose", {x}, shape, {integers("perm", source)});
+  }
+
+  /// Swaps `axis` with the last.
+  Value swap_with_last(const Value& x, i64 axis) {
+    Integers source = sequence(x.shape().rank());
+    std::swap(source[axis], source.back());
+    return permute(x, source);
+  }
+
+  Value take(const Value& x, i64 axis, const Value& indices) {
+    const Shape& shape = x.shape();
+    return shaped("Gather", {x, indices},
+                  shape.axes(0, axis)
+                      .followed_by(indices.shape())
+                      .followed_by(shape.axes(axis + 1, max_rank)),
+                  {integer("axis", axis)});
+  }
+
+  Value slice(const Value& x, i64 axis, i64 start, i64 step, i64 count) {
+    if (for_popart() && step != 1 && step != -1) {
+      return take(x, axis, list(sequence(count, start, step), DType::i32));
+    }
+    const i64 end = start + (count - 1) * step + (step > 0 ? 1 : -1);
+    // An end of -1 would mean the last element, and not the place before the first.
+    const i64 spelt_end = end < 0 ? -x.shape()[axis] - 1 : end;
+    return shaped("Slice", {x, list({start}), list({spelt_end}), list({axis}), list({step})},
+                  x.shape().with(axis, count));
+  }
+
+  /// Adds zeros. `before` and `after` have an entry for each axis.
+  Value pad(const Value& x, Integers before, const Integers& after) {
+    Shape shape = x.shape();
+    for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] += before[axis] + after[axis];
+    if (shape == x.shape()) return x;
+    before.insert(before.end(), after.begin(), after.end());
+    return shaped("Pad", {x, list(before)}, shape);
+  }
+
+  /// y[start + i * step] = x[i] along `axis`, where y has `extent` elements and the rest are zero.
+  Value spread(const Value& x, i64 axis, i64 start, i64 step, i64 extent) {
+    const i64 count = x.shape()[axis];
+    Integers before(x.shape().rank()), after = before;
+    if (step == 1) {
+      before[axis] = start, after[axis] = extent - start - count;
+      return pad(x, before, after);
+    }
+    after[axis] = 1;
+    Integers sources(extent, count);
+    for (i64 i = 0; i < count; ++i) sources[start + i * step] = i;
+    return take(pad(x, before, after), axis, list(sources, DType::i32));
+  }
+
+  /// The reduced axes stay, with extent 1.
+  Value reduce(std::string_view op, const Value& x, const Integers& axes) {
+    if (axes.empty()) return x;
+    Shape shape = x.shape();
+    for (const i64 axis : axes) shape[axis] = 1;
+    const std::string name{op};
+    if (opset >= (op == "ReduceSum" ? 13 : 18)) return shaped(name.c_str(), {x, list(axes)}, shape);
+    return shaped(name.c_str(), {x}, shape, {integers("axes", axes)});
+  }
+
+ private:
+  i64 names_ = 0;
+};
+
+}  // namespace graphdsl::onnx::detail::exporting

@@ -1,0 +1,334 @@
+#pragma once
+
+#include <graphdsl/io/onnx/export_emitter.hpp>
+#include <graphdsl/ir/program.hpp>
+#include <optional>
+
+// Each op that computes one value from its operands, in ONNX operators.
+namespace graphdsl::onnx::detail::exporting {
+
+using ir::Op;
+
+/// Whether ONNX has an operator for this composite. The others are exported as their bodies.
+inline bool has_operator(const ir::Program& program, ir::NodeId id, i64 opset) {
+  switch (program[id].op) {
+    case Op::softmax:
+    case Op::log_softmax:
+    case Op::argmax: return true;
+    case Op::gelu: return opset >= 20;
+    case Op::normalize: return opset >= 17 && program.attributes<ir::Normalization>(id).centered;
+    case Op::max_pool:
+    case Op::sum_pool: {
+      const auto window = program.attributes<ir::Window>(id);
+      const bool may_dilate = program[id].op == Op::max_pool && opset > popart_opset;
+      for (int i = 0; i < 3; ++i) {
+        if (window.dilation[i] > 1 && !may_dilate) return false;
+        if (std::max(window.before[i], window.after[i]) >= window.kernel[i]) return false;
+      }
+      return is_float(program.type(id).dtype);
+    }
+    default: return false;
+  }
+}
+
+/// The ONNX operator that means the same as an op and has no attributes, or null.
+constexpr const char* namesake(Op op) {
+  constexpr std::pair<Op, const char*> names[] = {
+      {Op::neg, "Neg"},         {Op::abs, "Abs"},         {Op::exp, "Exp"},
+      {Op::log, "Log"},         {Op::sqrt, "Sqrt"},       {Op::sin, "Sin"},
+      {Op::cos, "Cos"},         {Op::tanh, "Tanh"},       {Op::sigmoid, "Sigmoid"},
+      {Op::erf, "Erf"},         {Op::floor, "Floor"},     {Op::ceil, "Ceil"},
+      {Op::round, "Round"},     {Op::logical_not, "Not"}, {Op::add, "Add"},
+      {Op::sub, "Sub"},         {Op::mul, "Mul"},         {Op::div, "Div"},
+      {Op::logical_and, "And"}, {Op::logical_or, "Or"},   {Op::where, "Where"}};
+  for (const auto& [candidate, name] : names)
+    if (candidate == op) return name;
+  return nullptr;
+}
+
+class Translation {
+ public:
+  Translation(Emitter& out, const ir::Program& program, ir::NodeId id, Values operands)
+      : out_{out},
+        program_{program},
+        id_{id},
+        op_{program[id].op},
+        shape_{program.shape(id)},
+        in_{std::move(operands)} {}
+
+  /// Nothing if ONNX cannot say it.
+  std::optional<Value> run() {
+    const TensorType& type = program_.type(id_);
+    // ONNX reads an extent of 0 in a shape as "keep", so empty tensors bypass its operators.
+    if (shape_.size() == 0) return out_.constant(HostTensor{type});
+    for (std::size_t i = 0; i < in_.size(); ++i) in_[i] = out_.cast(in_[i], working_dtype(i));
+    const std::optional<Value> result = translate();
+    if (!result) return std::nullopt;
+    return Value{out_.cast(*result, type.dtype).name, type};
+  }
+
+ private:
+  /// Opsets and runtimes differ in which operators take bf16, bytes and bool. All take f32 and i32.
+  DType working_dtype(std::size_t operand) const {
+    const DType dtype = in_[operand].dtype();
+    switch (op_) {
+      case Op::cast:
+      case Op::logical_not:
+      case Op::logical_and:
+      case Op::logical_or:
+      case Op::reshape:
+      case Op::permute:
+      case Op::slice:
+      case Op::concat:
+      case Op::index_select:
+      case Op::slice_at: return dtype;
+      case Op::cumsum:
+      case Op::index_add:
+      case Op::scatter_add: return widened(computed(dtype));
+      default: return op_ == Op::where && operand == 0 ? dtype : widened(dtype);
+    }
+  }
+  static DType widened(DType dtype) {
+    return dtype == DType::bf16 ? DType::f32 : size_of(dtype) == 1 ? DType::i32 : dtype;
+  }
+
+  template <class T>
+  T attributes() const {
+    return program_.attributes<T>(id_);
+  }
+  i64 axis() const { return program_.index(id_); }
+  Value number(f64 value) { return out_.number(value, in_[0].dtype()); }
+
+  std::optional<Value> translate() {
+    if (const char* name = namesake(op_)) return out_.map(name, in_);
+    if (is_elementwise(op_)) return elementwise();
+    const DType dtype = program_.type(id_).dtype;
+    switch (op_) {
+      case Op::full: return full();
+      case Op::constant:
+        return out_.constant(
+            {{dtype, shape_}, program_.data.data() + attributes<ir::Data>().offset});
+      case Op::iota: return out_.list(sequence(shape_[0]), dtype);
+      case Op::reduce_sum: return reduce("ReduceSum");
+      case Op::reduce_prod: return reduce("ReduceProd");
+      case Op::reduce_max: return reduce("ReduceMax");
+      case Op::reduce_min: return reduce("ReduceMin");
+      case Op::cumsum:
+        return out_.shaped("CumSum", {in_[0], out_.number(static_cast<f64>(axis()), DType::i32)},
+                           shape_);
+      case Op::reshape: return out_.reshape(in_[0], shape_);
+      case Op::permute: {
+        const auto order = attributes<ir::Permutation>();
+        return out_.permute(in_[0], {order.source, order.source + shape_.rank()});
+      }
+      case Op::broadcast: return out_.expand(in_[0], shape_);
+      case Op::slice: {
+        const auto [axis, start, step] = attributes<ir::Stride>();
+        return out_.slice(in_[0], axis, start, step, shape_[axis]);
+      }
+      case Op::pad: {
+        const auto [axis, start, step] = attributes<ir::Stride>();
+        if (in_[0].shape().size() == 0) return out_.expand(number(0), shape_);
+        return out_.spread(in_[0], axis, start, step, shape_[axis]);
+      }
+      case Op::concat: return out_.shaped("Concat", in_, shape_, {integer("axis", axis())});
+      case Op::index_select: return out_.take(in_[0], axis(), in_[1]);
+      case Op::slice_at: return out_.take(in_[0], axis(), positions(shape_[axis()]));
+      case Op::gather: return gather();
+      case Op::index_add:
+      case Op::scatter_add:
+      case Op::update_slice: return scatter();
+      case Op::matmul: return matmul();
+      case Op::conv: return out_.shaped("Conv", in_, shape_, convolution(attributes<ir::Window>()));
+      case Op::conv_input_grad: return transposed_convolution();
+      case Op::max_pool:
+        return out_.shaped("MaxPool", in_, shape_, sliding(attributes<ir::Window>()));
+      case Op::sum_pool: return sum_pool();
+      case Op::softmax: return softmax("Softmax");
+      case Op::log_softmax: return softmax("LogSoftmax");
+      case Op::argmax:
+        return out_.make("ArgMax", in_, {DType::i64, shape_}, {integer("axis", axis())});
+      case Op::gelu:
+        return out_.map("Gelu", in_,
+                        {text("approximate", attributes<ir::Gelu>().tanh_form ? "tanh" : "none")});
+      case Op::normalize:
+        return out_.shaped("LayerNormalization", {in_[0], out_.expand(number(1), {shape_[-1]})},
+                           shape_, {real("epsilon", attributes<ir::Normalization>().epsilon)});
+      default: return std::nullopt;
+    }
+  }
+
+  std::optional<Value> elementwise() {
+    const Value& x = in_[0];
+    const bool native = is_float(x.dtype()) || !out_.for_popart();
+    switch (op_) {
+      case Op::cast: return x;
+      case Op::rsqrt: return out_.map("Reciprocal", {out_.map("Sqrt", in_)});
+      case Op::relu:
+        return is_float(x.dtype()) ? out_.map("Relu", in_) : choose(x, number(0), false);
+      case Op::minimum: return native ? out_.map("Min", in_) : choose(x, in_[1], true);
+      case Op::maximum: return native ? out_.map("Max", in_) : choose(x, in_[1], false);
+      case Op::pow: return native ? std::optional{out_.map("Pow", in_)} : std::nullopt;
+      case Op::equal: return out_.compare("Equal", x, in_[1]);
+      case Op::less: return out_.compare("Less", x, in_[1]);
+      case Op::less_equal:
+        if (!out_.for_popart()) return out_.compare("LessOrEqual", x, in_[1]);
+        return out_.map("Or", {out_.compare("Less", x, in_[1]), out_.compare("Equal", x, in_[1])});
+      case Op::expm1:  // tanh(x / 2) (e^x + 1) does not cancel near 0, as e^x - 1 does.
+        return out_.map("Mul", {out_.map("Tanh", {out_.map("Mul", {x, number(0.5)})}),
+                                out_.map("Add", {out_.map("Exp", in_), number(1)})});
+      case Op::log1p: return log1p(x);
+      default: return std::nullopt;
+    }
+  }
+
+  Value choose(const Value& a, const Value& b, bool smaller) {
+    return out_.map("Where", {out_.compare("Less", a, b), smaller ? a : b, smaller ? b : a});
+  }
+
+  /// Near 0, what rounding 1 + x lost is put back.
+  Value log1p(const Value& x) {
+    const Value sum = out_.map("Add", {x, number(1)});
+    const Value plain = out_.map("Log", {sum});
+    const Value lost = out_.map("Sub", {x, out_.map("Sub", {sum, number(1)})});
+    return out_.map("Where", {out_.compare("Less", out_.map("Abs", {x}), number(0.5)),
+                              out_.map("Add", {plain, out_.map("Div", {lost, sum})}), plain});
+  }
+
+  Value full() {
+    const DType dtype = program_.type(id_).dtype;
+    const auto fill = attributes<ir::Fill>();
+    const HostTensor value =
+        is_float(dtype) ? HostTensor{{}, {fill.real}} : HostTensor{{}, {fill.integer}};
+    return out_.expand(out_.constant(value.to(dtype).to(widened(dtype))), shape_);
+  }
+
+  Value reduce(const char* name) {
+    Integers axes;
+    for (int axis = 0; axis < shape_.rank(); ++axis)
+      if (attributes<ir::Axes>().contains(axis)) axes.push_back(axis);
+    return out_.reduce(name, in_[0], axes);
+  }
+
+  /// `count` indices that start at the position in operand 1.
+  Value positions(i64 count) {
+    return out_.map("Add", {in_[1], out_.list(sequence(count), in_[1].dtype())});
+  }
+
+  /// PopART has no GatherElements, so there the tensor is flattened and indexed as a vector.
+  Value gather() {
+    if (!out_.for_popart())
+      return out_.shaped("GatherElements", in_, shape_, {integer("axis", axis())});
+    const Value& indices = in_[1];
+    const Shape strides = strides_of(in_[0].shape());
+    Value flat =
+        out_.map("Mul", {indices, out_.number(static_cast<f64>(strides[axis()]), indices.dtype())});
+    for (int other = 0; other < shape_.rank(); ++other) {
+      if (other == axis()) continue;
+      const Value offsets = out_.list(sequence(shape_[other], 0, strides[other]), indices.dtype());
+      flat = out_.map("Add", {flat, out_.along(offsets, other, shape_.rank())});
+    }
+    return out_.take(out_.reshape(in_[0], {in_[0].shape().size()}), 0, flat);
+  }
+
+  Value scatter() {
+    const Value &x = in_[0], &values = in_[2];
+    if (values.shape().size() == 0) return x;
+    const i64 count = values.shape()[axis()];
+    Value indices = op_ == Op::update_slice ? positions(count) : in_[1];
+    if (op_ != Op::scatter_add) {
+      indices = out_.expand(out_.along(indices, axis(), shape_.rank()), values.shape());
+    }
+    Attributes how{integer("axis", axis())};
+    if (op_ != Op::update_slice) how.push_back(text("reduction", "add"));
+    if (op_ == Op::update_slice || out_.opset >= 16) {
+      return out_.shaped("ScatterElements", {x, indices, values}, shape_, how);
+    }
+    // Earlier opsets cannot add as they scatter, so each place sums the values aimed at it.
+    const Shape spread{shape_.size(0, axis()), count, 1, shape_.size(axis() + 1, shape_.rank())};
+    const Value places = out_.along(out_.list(sequence(shape_[axis()]), indices.dtype()), 2, 4);
+    const Value aimed = out_.compare("Equal", out_.reshape(indices, spread), places);
+    const Value terms = out_.map("Where", {aimed, out_.reshape(values, spread), number(0)});
+    return out_.map("Add", {x, out_.reshape(out_.reduce("ReduceSum", terms, {1}), shape_)});
+  }
+
+  Value matmul() {
+    if (in_[0].shape().size() == 0) return out_.expand(number(0), shape_);
+    const auto [a, b] = attributes<ir::Transposes>();
+    const int rows = shape_.rank() - 2;
+    return out_.shaped("MatMul",
+                       {a != 0 ? out_.swap_with_last(in_[0], rows) : in_[0],
+                        b != 0 ? out_.swap_with_last(in_[1], rows) : in_[1]},
+                       shape_);
+  }
+
+  Integers spatial(const i64 (&values)[3]) const { return {values, values + shape_.rank() - 2}; }
+
+  Attributes sliding(const ir::Window& window) const {
+    Integers pads = spatial(window.before);
+    for (const i64 after : spatial(window.after)) pads.push_back(after);
+    Attributes result{integers("kernel_shape", spatial(window.kernel)),
+                      integers("strides", spatial(window.stride)), integers("pads", pads)};
+    if (const Integers steps = spatial(window.dilation); steps != Integers(steps.size(), 1)) {
+      result.push_back(integers("dilations", steps));
+    }
+    return result;
+  }
+
+  Attributes convolution(const ir::Window& window) const {
+    Attributes result = sliding(window);
+    result.push_back(integer("group", window.groups));
+    return result;
+  }
+
+  Value transposed_convolution() {
+    auto window = attributes<ir::Window>();
+    Value weight = in_[1];
+    i64 extra[3]{};
+    for (int i = 0, axis = 2; axis < shape_.rank(); ++i, ++axis) {
+      const i64 reach = (window.kernel[i] - 1) * window.dilation[i] + 1;
+      if (out_.for_popart() && window.dilation[i] > 1) {  // It cannot dilate, so zeros do.
+        weight = out_.spread(weight, axis, 0, window.dilation[i], reach);
+        window.kernel[i] = reach, window.dilation[i] = 1;
+      }
+      const i64 written = (in_[0].shape()[axis] - 1) * window.stride[i] + reach;
+      const i64 surplus = written - window.before[i] - shape_[axis];
+      window.after[i] = std::max<i64>(surplus, 0), extra[i] = std::max<i64>(-surplus, 0);
+    }
+    Attributes how = convolution(window);
+    how.push_back(integers("output_padding", spatial(extra)));
+    return out_.shaped("ConvTranspose", {in_[0], weight}, shape_, how);
+  }
+
+  /// The padding is explicit, because PopART has no count_include_pad.
+  Value sum_pool() {
+    auto window = attributes<ir::Window>();
+    Integers before(2), after(2);
+    f64 count = 1;
+    for (int i = 0; i < shape_.rank() - 2; ++i) {
+      before.push_back(std::exchange(window.before[i], 0));
+      after.push_back(std::exchange(window.after[i], 0));
+      count *= static_cast<f64>(window.kernel[i]);
+    }
+    const Value padded = out_.pad(in_[0], before, after);
+    return out_.map("Mul",
+                    {out_.shaped("AveragePool", {padded}, shape_, sliding(window)), number(count)});
+  }
+
+  /// Before opset 13, Softmax works on all the axes from `axis` onwards together.
+  Value softmax(const char* name) {
+    if (out_.opset >= 13) return out_.map(name, in_, {integer("axis", axis())});
+    const Value moved = out_.swap_with_last(in_[0], axis());
+    return out_.swap_with_last(out_.map(name, {moved}, {integer("axis", shape_.rank() - 1)}),
+                               axis());
+  }
+
+  Emitter& out_;
+  const ir::Program& program_;
+  ir::NodeId id_;
+  Op op_;
+  Shape shape_;
+  Values in_;
+};
+
+}  // namespace graphdsl::onnx::detail::exporting

@@ -1,0 +1,274 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <graphdsl/io/onnx/export_ops.hpp>
+#include <graphdsl/io/text.hpp>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+// A program's bodies, variables and streams as an ONNX graph, which has no effects.
+namespace graphdsl::onnx::detail::exporting {
+
+/// What is known of a node: its value in the ONNX graph, or why it has none.
+struct Fact {
+  Value value;
+  std::set<std::string> obstacles;
+  bool is_training = false;  ///< It depends on a gradient or an update.
+
+  bool is_usable() const { return obstacles.empty() && !is_training; }
+  void inherit(const Fact& other) {
+    obstacles.insert(other.obstacles.begin(), other.obstacles.end());
+    is_training = is_training || other.is_training;
+  }
+};
+
+using Facts = std::vector<Fact>;
+
+/// Runs a program on symbols, for one batch. A variable starts as the weight of its name, and an
+/// assign only changes what later reads see.
+class Walk {
+ public:
+  /// With `whole`, gradients and updates are translated like anything else.
+  Walk(Emitter& out, const ir::Program& program, bool whole)
+      : out_{out}, program_{program}, whole_{whole}, outputs_(program.outputs.size()) {
+    for (const ir::Variable& variable : program.variables) {
+      Fact& fact = variables_.emplace_back(Fact{declared(variable), {}});
+      if (variable.role != ir::Role::internal) continue;
+      fact.obstacles = {
+          fmt::format("{}, which is not a weight", io::detail::quote(fact.value.name))};
+    }
+    for (const ir::Stream& input : program.inputs) inputs_.push_back({declared(input), {}});
+    for (const ir::Stream& output : program.outputs) declared(output);
+    run(0, {});
+  }
+
+  /// Nothing if a run never stores it.
+  const std::optional<Fact>& output(int index) const { return outputs_[index]; }
+
+ private:
+  using NodeId = ir::NodeId;
+
+  template <class Declaration>
+  Value declared(const Declaration& declaration) {
+    return {*out_.reserved.emplace(program_.text(declaration.name)).first,
+            program_.types[declaration.type]};
+  }
+
+  static Values values_of(const Facts& facts) {
+    Values values;
+    for (const Fact& fact : facts) values.push_back(fact.value);
+    return values;
+  }
+
+  Facts run(i64 index, const Facts& arguments) {
+    const ir::Body& body = program_.bodies[static_cast<int>(index)];
+    std::map<NodeId, Fact> facts;
+    for (const NodeId id : body.order) {
+      const Op op = program_[id].op;
+      if (op == Op::result) continue;
+      Facts operands;
+      for (const NodeId operand : program_.operands(id)) operands.push_back(facts.at(operand));
+      out_.module = program_.text(program_.scope(id).module);
+      if (op == Op::parameter) {
+        facts[id] = arguments[program_.index(id)];
+      } else if (is_effect(op)) {
+        facts[id] = effect(id, operands);
+      } else if (has_results(op)) {
+        NodeId next = id;
+        for (Fact& result : control_flow(id, operands)) facts[++next] = std::move(result);
+      } else {
+        facts[id] = compute(id, operands);
+      }
+    }
+    Facts results;
+    for (const NodeId id : body.results) results.push_back(facts.at(id));
+    return results;
+  }
+
+  Fact effect(NodeId id, const Facts& operands) {
+    const int index = program_.index(id);
+    switch (program_[id].op) {
+      case Op::read: return variables_[index];
+      case Op::assign: return variables_[index] = operands[0];
+      case Op::load: return std::exchange(inputs_[index], later_slice(index));
+      default:
+        if (!outputs_[index]) outputs_[index] = operands[0];
+        return {};
+    }
+  }
+
+  Fact later_slice(int input) const {
+    return {{},
+            {fmt::format("more than one batch of {}",
+                         io::detail::quote(program_.text(program_.inputs[input].name)))}};
+  }
+
+  /// What a node inherits from its phase and its operands.
+  Fact premise(NodeId id, const Facts& operands) const {
+    Fact fact;
+    fact.is_training = !whole_ && program_[id].phase != ir::Phase::forward;
+    for (const Fact& operand : operands) fact.inherit(operand);
+    return fact;
+  }
+
+  Fact compute(NodeId id, const Facts& operands) {
+    const Op op = program_[id].op;
+    const ir::Extension* custom =
+        op == Op::custom ? program_.extensions[program_.index(id)] : nullptr;
+    if (op == Op::check || (custom != nullptr && custom->kernel == nullptr)) return operands[0];
+
+    // A constant that passes have shared may carry the phase of any of its users.
+    Fact fact = operands.empty() ? Fact{} : premise(id, operands);
+    if (op == Op::random) {
+      fact.obstacles = {
+          "random numbers, as dropout draws them outside a scope with .training = false"};
+    } else if (custom != nullptr) {
+      fact.obstacles.insert(fmt::format("the custom op {}", io::detail::quote(custom->name)));
+    } else if (program_.type(id).dtype == DType::bf16 && out_.opset < 13) {
+      fact.obstacles.insert("bf16, which needs opset 13");
+    } else if (fact.is_usable()) {
+      if (auto value = Translation{out_, program_, id, values_of(operands)}.run())
+        return {*value, {}};
+      fact.obstacles.insert(fmt::format("{} of {}, which has no operator", name_of(op),
+                                        name_of(program_.type(id).dtype)));
+    }
+    return fact;
+  }
+
+  /// Calls `fn` for each effect in the bodies that `id` runs, however deep.
+  template <class Fn>
+  void for_each_effect(NodeId id, const Fn& fn) const {
+    const Op op = program_[id].op;
+    if (is_effect(op)) fn(op, program_.index(id));
+    if (!is_control_flow(op)) return;
+    for (const NodeId inner : program_.bodies[program_.index(id)].order) for_each_effect(inner, fn);
+    if (op != Op::cond) return;
+    const auto other = static_cast<int>(program_.attributes<ir::Branches>(id).if_false);
+    for (const NodeId inner : program_.bodies[other].order) for_each_effect(inner, fn);
+  }
+
+  /// Makes what the bodies of `id` assign unknown, and with `streams` what they load and store.
+  void forget_effects(NodeId id, const std::string& obstacle, bool streams) {
+    for_each_effect(id, [&](Op op, int index) {
+      if (op == Op::assign) variables_[index].obstacles.insert(obstacle);
+      if (streams && op == Op::load) inputs_[index].obstacles.insert(obstacle);
+      if (streams && op == Op::store && !outputs_[index]) outputs_[index] = Fact{{}, {obstacle}};
+    });
+  }
+
+  Facts control_flow(NodeId id, const Facts& operands) {
+    const Op op = program_[id].op;
+    if (op == Op::call) return run(program_.index(id), operands);
+
+    bool has_streams = false;
+    for_each_effect(
+        id, [&](Op effect, int) { has_streams |= effect == Op::load || effect == Op::store; });
+    if (op == Op::repeat && has_streams && program_.attributes<ir::Loop>(id).count > 0) {
+      // The loop over batches. Its first pass is the model.
+      run(program_.index(id), operands);
+      const std::string obstacle = "a loop over several batches";
+      forget_effects(id, obstacle, true);
+      return Facts(program_.result_count(id), {{}, {obstacle}});
+    }
+
+    const std::string obstacle = "an assign, an input or an output inside a loop or a branch";
+    forget_effects(id, obstacle, true);
+    Fact verdict = premise(id, operands);
+    Values values;
+    for (int i = 0; i < program_.result_count(id); ++i)
+      values.push_back(out_.fresh("result", program_.type(id + 1 + i)));
+    if (verdict.is_usable() && !values.empty()) {
+      op == Op::cond ? branch(id, operands, values, verdict) : loop(id, operands, values, verdict);
+      forget_effects(id, obstacle, true);
+    }
+    Facts results(values.size(), verdict);
+    for (std::size_t i = 0; i < values.size(); ++i) results[i].value = values[i];
+    return results;
+  }
+
+  /// The graph of the nodes that `write` emits, whose outputs are the facts that it returns.
+  template <class Write>
+  Graph nested(const Values& inputs, Fact& verdict, const Write& write) {
+    Graph outer = std::exchange(out_.graph, {});
+    out_.graph.name = out_.fresh("body", {}).name;
+    for (const Value& input : inputs) out_.graph.inputs.push_back(declare(input));
+    for (const Fact& result : write()) {
+      verdict.inherit(result);
+      out_.graph.outputs.push_back(declare(out_.map("Identity", {result.value})));
+    }
+    return std::exchange(out_.graph, std::move(outer));
+  }
+
+  void branch(NodeId id, const Facts& operands, const Values& results, Fact& verdict) {
+    const auto bodies = program_.attributes<ir::Branches>(id);
+    const Facts arguments(operands.begin() + 1, operands.end());
+    Graph if_true = nested({}, verdict, [&] { return run(bodies.if_true, arguments); });
+    Graph if_false = nested({}, verdict, [&] { return run(bodies.if_false, arguments); });
+    out_.add("If", {operands[0].value}, results,
+             {subgraph("then_branch", std::move(if_true)),
+              subgraph("else_branch", std::move(if_false))});
+  }
+
+  void loop(NodeId id, const Facts& operands, Values& results, Fact& verdict) {
+    const auto loop = program_.attributes<ir::Loop>(id);
+    if (loop.count == 0) {
+      for (i64 i = 0; i < std::ssize(results); ++i)
+        results[i] =
+            i < loop.carried ? operands[i].value : out_.constant(HostTensor{results[i].type});
+      return;
+    }
+    Values inputs{out_.constant({{}, {loop.count}}), out_.constant({{}, {true}})};
+    Values parameters{out_.fresh("iteration", inputs[0].type),
+                      out_.fresh("continues", inputs[1].type)};
+    Facts arguments = operands;
+    for (i64 i = 0; i < loop.carried; ++i) {
+      inputs.push_back(operands[i].value);
+      parameters.push_back(arguments[i].value = out_.fresh("carried", operands[i].value.type));
+    }
+    Graph body = nested(parameters, verdict, [&] {
+      Value position = parameters[0];
+      if (loop.reversed != 0)
+        position = out_.map("Sub", {out_.constant({{}, {loop.count - 1}}), position});
+      for (i64 i = loop.carried; i < loop.carried + loop.sliced; ++i)
+        arguments[i].value = out_.take(operands[i].value, 0, position);
+      Facts facts = run(loop.body, arguments);
+      facts.insert(facts.begin(), {parameters[1], {}});
+      return facts;
+    });
+    out_.add("Loop", inputs, results, {subgraph("body", std::move(body))});
+    for (i64 i = loop.carried; i < std::ssize(results) && loop.reversed != 0; ++i)
+      results[i] = out_.slice(results[i], 0, loop.count - 1, -1, loop.count);
+  }
+
+  Emitter& out_;
+  const ir::Program& program_;
+  bool whole_;
+  Facts variables_;
+  Facts inputs_;
+  std::vector<std::optional<Fact>> outputs_;
+};
+
+/// Drops the nodes that no output needs, and adds the names that the rest use to `needed`.
+inline void prune(Graph& graph, std::set<std::string>& needed) {
+  for (const ValueInfo& output : graph.outputs) needed.insert(output.name);
+  std::vector<Node> kept;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+    if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
+    needed.insert(node->inputs.begin(), node->inputs.end());
+    for (Attribute& each : node->attributes) {
+      if (!each.body) continue;
+      Graph body = *each.body;
+      prune(body, needed);
+      each.body = std::make_shared<Graph>(std::move(body));
+    }
+    kept.push_back(std::move(*node));
+  }
+  graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
+}  // namespace graphdsl::onnx::detail::exporting

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <doctest/doctest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <graphdsl/io/file.hpp>
+#include <iterator>
+#include <string>
+#include <string_view>
+
+namespace io_test {
+
+/// Quotes, escapes, control characters, markup, and characters of two, three and four bytes.
+inline const std::string awkward_name =
+    "a \"b\" 'c' \\n\n\t&amp; <i>{x|y} \u00e9\u4e2d\U0001F600\\";
+
+/// A folder that lasts as long as this does.
+class Scratch {
+ public:
+  Scratch() {
+    std::string pattern = std::filesystem::temp_directory_path() / "graphdsl-io-XXXXXX";
+    REQUIRE(::mkdtemp(pattern.data()) != nullptr);
+    folder_ = pattern;
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder_, ignored);
+  }
+
+  std::filesystem::path operator/(std::string_view name) const { return folder_ / name; }
+
+  std::filesystem::path file(std::string_view bytes) const {
+    std::ofstream{folder_ / "given", std::ios::binary} << bytes;
+    return folder_ / "given";
+  }
+
+  auto file_count() const {
+    return std::distance(std::filesystem::directory_iterator{folder_}, {});
+  }
+
+ private:
+  std::filesystem::path folder_;
+};
+
+/// The message of the error that `fn` throws.
+template <class Error = graphdsl::Error, class Fn>
+std::string error_of(const Fn& fn) {
+  try {
+    fn();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+inline void check_contains(const std::string& text, std::string_view part) {
+  INFO("in: ", text);
+  INFO("wanted: ", std::string{part});
+  CHECK(text.find(part) != std::string::npos);
+}
+
+}  // namespace io_test
