@@ -1,0 +1,276 @@
+#pragma once
+
+#include <graphdsl/backends/ipu/lowering/primitives.hpp>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace graphdsl::ipu::detail {
+
+/// Turns a program of primitives into a tile program: its effects and control flow here, and the
+/// rest in Primitives.
+class Compiler {
+ public:
+  Compiler(const ir::Program& source, const Target& target, const Options& options)
+      : source_(source),
+        analysis_(source),
+        emit_(target, options),
+        primitives_(emit_, source, analysis_) {}
+
+  TileProgram compile() && {
+    TileProgram& program = emit_.program;
+    for (const ir::Variable& variable : source_.variables) {
+      const TensorType& type = source_.types[variable.type];
+      emit_.at.origin = static_cast<int>(program.origins.size());
+      program.origins.push_back({"variable", "", variable.site.file, variable.site.line, ""});
+      program.variables.push_back(
+          emit_.declare(type.dtype, dims_of(type.shape), Buffer::Kind::variable));
+      program.buffers.back().name = source_.text(variable.name);
+    }
+    Frame frame{emit_, analysis_};
+    lower_body(frame, 0, {});
+    for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
+      emit_.at.ipu = program.buffers[id].ipu;
+      emit_.ensure_mapped(id);
+    }
+    return std::move(program);
+  }
+
+ private:
+  using Values = std::vector<Value>;
+
+  /// Nodes that no scope places run on the IPU that the cursor starts on.
+  Values lower_body(Frame& frame, int index, const Values& arguments) {
+    const ir::Body& body = source_.bodies[index];
+    const Emitter::Cursor outer = emit_.at;
+    for (int i = 0; i < body.parameters.size(); ++i) frame.set(body.parameters[i], arguments[i]);
+    for (frame.position = 0; frame.position < body.order.size(); ++frame.position) {
+      const ir::NodeId id = body.order[frame.position];
+      const ir::Node& node = source_[id];
+      if (analysis_.fused[id] || node.op == ir::Op::parameter || node.op == ir::Op::result)
+        continue;
+      const ir::Scope& scope = source_.scope(id);
+      emit_.at.ipu = scope.ipu >= 0 ? scope.ipu : outer.ipu;
+      emit_.at.origin = static_cast<int>(emit_.program.origins.size());
+      emit_.program.origins.push_back(
+          {std::string{ir::name_of(node.op)}, std::string{source_.text(scope.module)}, node.file,
+           node.line, std::string{ir::name_of(node.phase)}, scope.stage});
+      if (ir::is_effect(node.op)) {
+        lower_effect(frame, id);
+      } else if (ir::is_control_flow(node.op)) {
+        const Values results = lower_control_flow(frame, id);
+        for (int i = 0; i < std::ssize(results); ++i) frame.set(id + 1 + i, results[i]);
+      } else {
+        frame.set(id, primitives_.lower(frame, id, assigned_next(body, frame.position)));
+      }
+    }
+    emit_.at = outer;
+    Values results;
+    for (const ir::NodeId id : body.results) results.push_back(frame[id]);
+    return results;
+  }
+
+  /// The variable that the very next node assigns the value at `position` to.
+  [[nodiscard]] BufferId assigned_next(const ir::Body& body, int position) const {
+    if (position + 1 == body.order.size()) return no_buffer;
+    const ir::NodeId next = body.order[position + 1];
+    const bool assigns =
+        source_[next].op == ir::Op::assign && source_.operand(next, 0) == body.order[position];
+    return assigns ? emit_.program.variables[source_.index(next)] : no_buffer;
+  }
+
+  void lower_effect(Frame& frame, ir::NodeId id) {
+    const int index = source_.index(id);
+    const ir::Op op = source_[id].op;
+    if (op == ir::Op::read) {
+      frame.set(id, emit_.value_of(emit_.program.variables[index]));
+    } else if (op == ir::Op::load) {
+      const BufferId buffer = declare(id);
+      emit_.program.buffers[buffer].name = source_.text(source_.inputs[index].name);
+      emit_.add(HostCopy{index, buffer, false});
+      frame.set(id, emit_.value_of(buffer));
+    } else if (op == ir::Op::store) {
+      const Value value = frame[source_.operand(id, 0)];
+      emit_.at.ipu = emit_.ipu_of(value);
+      emit_.add(HostCopy{index, emit_.materialize(value), true});
+    } else {
+      const BufferId variable = emit_.program.variables[index];
+      const Value value = frame[source_.operand(id, 0)];
+      if (value.buffer == variable && emit_.is_whole(value)) return;
+      frame.preserve(variable, frame.position + 1);
+      emit_.copy_all({value}, {variable});
+    }
+  }
+
+  BufferId declare(ir::NodeId like) {
+    return emit_.declare(source_.type(like).dtype, dims_of(source_.shape(like)));
+  }
+
+  Values lower_control_flow(Frame& frame, ir::NodeId id) {
+    for (const int callee : callees(source_, id)) {
+      for (const int variable : analysis_.assigned[callee]) {
+        frame.preserve(emit_.program.variables[variable], frame.position);
+      }
+    }
+    Values arguments;
+    std::set<BufferId> spent;
+    for (const ir::NodeId operand : source_.operands(id)) {
+      arguments.push_back(frame[operand]);
+      if (frame.may_overwrite(arguments.back().buffer)) spent.insert(arguments.back().buffer);
+    }
+    if (source_[id].op == ir::Op::cond) return lower_cond(id, std::move(arguments), spent);
+    if (source_[id].op != ir::Op::call) return lower_loop(id, arguments);
+    if (analysis_.call_sites[source_.index(id)] > 1)
+      return lower_call(source_.index(id), arguments);
+    Frame inlined{emit_, analysis_, spent};
+    return lower_body(inlined, source_.index(id), arguments);
+  }
+
+  /// Arguments are copied to the function's own memory, and results out of it.
+  Values lower_call(int body, const Values& arguments) {
+    const auto key = std::pair{body, emit_.at.ipu};
+    if (!functions_.contains(key)) functions_.emplace(key, define_function(body));
+    auto [function, results] = functions_.at(key);
+    emit_.copy_all(arguments, std::vector{emit_.program.functions[function].parameters});
+    emit_.add(Call{function});
+    for (Value& result : results) result = emit_.clone_beside(result);
+    return results;
+  }
+
+  std::pair<int, Values> define_function(int body) {
+    const auto index = static_cast<int>(emit_.program.functions.size());
+    emit_.program.functions.emplace_back();
+    Function function;
+    Values results;
+    function.body = emit_.nested([&] {
+      emit_.at.function = index;
+      Frame frame{emit_, analysis_};
+      Values parameters;
+      for (const ir::NodeId id : source_.bodies[body].parameters) {
+        function.parameters.push_back(declare(id));
+        parameters.push_back(emit_.value_of(function.parameters.back()));
+      }
+      results = lower_body(frame, body, parameters);
+    });
+    for (const Value& result : results) {
+      if (!result.is_uniform()) function.results.push_back(result.buffer);
+    }
+    emit_.program.functions[index] = std::move(function);
+    return {index, results};
+  }
+
+  /// The results stay where the first branch leaves them, if it is free to give that memory away.
+  Values lower_cond(ir::NodeId id, Values arguments, const std::set<BufferId>& spent) {
+    const std::vector<int> bodies = callees(source_, id);
+    const int ipu = std::exchange(emit_.at.ipu, emit_.ipu_of(arguments.front()));
+    const BufferId predicate = emit_.materialize(arguments.front());
+    emit_.at.ipu = ipu;
+    arguments.erase(arguments.begin());
+    std::vector<BufferId> targets;
+    const auto branch = [&](int body) {
+      return emit_.nested([&] {
+        Frame frame{emit_, analysis_, spent};
+        const Values results = lower_body(frame, body, arguments);
+        for (std::size_t i = targets.size(); i < results.size(); ++i) {
+          const BufferId buffer = results[i].buffer;
+          const bool keep = frame.owns(buffer) && emit_.is_whole(results[i]) &&
+                            std::ranges::find(targets, buffer) == targets.end();
+          targets.push_back(keep ? buffer : declare(id + 1 + static_cast<int>(i)));
+        }
+        emit_.copy_all(results, targets);
+      });
+    };
+    const SequenceId if_true = branch(bodies[0]);
+    const SequenceId if_false = branch(bodies[1]);
+    emit_.add(If{predicate, if_true, if_false});
+    return results_in(targets, id);
+  }
+
+  [[nodiscard]] Values results_in(const std::vector<BufferId>& buffers, ir::NodeId id) const {
+    Values results;
+    for (const BufferId buffer : buffers)
+      results.push_back(emit_.value_of(buffer, dims_of(source_.shape(++id))));
+    return results;
+  }
+
+  /// Carried values lie where the body first uses them, so what goes to another IPU crosses the
+  /// link between iterations.
+  Values lower_loop(ir::NodeId id, const Values& arguments) {
+    const auto loop = source_.attributes<ir::Loop>(id);
+    const auto carried_count = static_cast<int>(loop.carried);
+    Values parameters = arguments;
+    Values initial(arguments.begin(), arguments.begin() + carried_count);
+    std::vector<BufferId> carried, stacked;
+    for (int i = 0; i < carried_count; ++i) {
+      carried.push_back(declare(id + 1 + i));
+      parameters[i] = emit_.value_of(carried.back());
+    }
+    for (int i = carried_count; i < source_.result_count(id); ++i) {
+      stacked.push_back(declare(id + 1 + i));
+      const Value zeros =
+          Value::uniform(source_.type(id + 1 + i).dtype, dims_of(source_.shape(id + 1 + i)));
+      if (zeros.view.size() > 0) emit_.settle(stacked.back(), place_table(emit_, zeros, 0, 1));
+      emit_.copy(zeros, stacked.back());
+    }
+    for (int i = carried_count; i < carried_count + loop.sliced; ++i) {
+      Value& table = parameters[i];
+      if (table.view.size() > 0)
+        table = emit_.value_of(emit_.fetch(table, place_table(emit_, table, 0, 1)), table.shape());
+    }
+    BufferId counter = no_buffer;
+    if (loop.sliced > 0 || !stacked.empty()) {
+      counter = emit_.declare(DType::i32, {});
+      emit_.copy(Value::uniform(DType::i32, {}, {0, loop.reversed != 0 ? loop.count - 1 : 0}),
+                 counter);
+    }
+    SequenceId body = 0;
+    if (loop.count > 0) {
+      body = emit_.nested([&] { lower_iteration(loop, parameters, carried, stacked, counter); });
+    }
+    emit_.copy_all(initial, carried);
+    if (loop.count > 0) emit_.add(Repeat{loop.count, body});
+    carried.insert(carried.end(), stacked.begin(), stacked.end());
+    return results_in(carried, id);
+  }
+
+  void lower_iteration(const ir::Loop& loop, Values parameters,
+                       const std::vector<BufferId>& carried, const std::vector<BufferId>& stacked,
+                       BufferId counter) {
+    Frame frame{emit_, analysis_, {carried.begin(), carried.end()}};
+    for (i64 i = loop.carried; i < loop.carried + loop.sliced; ++i) {
+      Value& table = parameters[i];
+      Dims row = table.shape();
+      row[0] = 1;
+      table = table.view.size() == 0 ? Value::uniform(table.dtype, row)
+                                     : emit_indexed_read(emit_, {ir::Op::slice_at, 0}, table,
+                                                         emit_.value_of(counter), row);
+      table = emit_.reshape(table, {row.begin() + 1, row.end()});
+    }
+    Values results = lower_body(frame, static_cast<int>(loop.body), parameters);
+    for (std::size_t i = 0; i < stacked.size(); ++i) {
+      const Value& result = results[carried.size() + i];
+      if (result.view.size() == 0) continue;
+      Dims row = result.shape();
+      row.insert(row.begin(), 1);
+      emit_indexed_write(emit_, {ir::Op::update_slice, 0}, stacked[i], emit_.value_of(counter),
+                         emit_.reshape(result, row));
+    }
+    results.resize(carried.size());
+    emit_.copy_all(results, carried);
+    if (counter == no_buffer) return;
+    const Instruction step{
+        ir::Op::full, DType::i32, {-1, -1, -1}, {0, loop.reversed != 0 ? -1 : 1}};
+    emit_.compute(Map{{step, {ir::Op::add, DType::i32, {0, 1, -1}}}}, {counter}, counter);
+  }
+
+  const ir::Program& source_;
+  Analysis analysis_;
+  Emitter emit_;
+  Primitives primitives_;
+  /// By body and calling IPU: the function, and its results.
+  std::map<std::pair<int, int>, std::pair<int, Values>> functions_;
+};
+
+}  // namespace graphdsl::ipu::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <graphdsl/backends/ipu/lowering/elementwise.hpp>
+#include <graphdsl/backends/ipu/lowering/reduction.hpp>
+#include <limits>
+
+// Exchanges are fixed at compile time, so an index cannot fetch its row from another tile.
+// Instead the indices go to every tile that holds rows of the table, and each does what it can.
+namespace graphdsl::ipu::detail {
+
+struct IndexingPlan {
+  Dims table_chunk;
+  i64 index_chunk;  ///< Less than all of them only for a read, which then copies the table.
+};
+
+/// The plan that puts the fewest bytes on a tile.
+inline IndexingPlan plan_indexing(Emitter& emit, const Dims& table, DType dtype, std::size_t axis,
+                                  i64 indices, bool may_split_indices) {
+  const i64 row = product(table) / table[axis];
+  const i64 tiles = emit.tiles_for(row * (table[axis] + indices), dtype);
+  IndexingPlan best{table, indices};
+  i64 best_bytes = std::numeric_limits<i64>::max();
+  for (i64 budget = tiles; budget > 0; budget /= 2) {
+    Dims chunk = emit.spread_chunk(table, dtype, budget, i64{1} << axis);
+    const i64 width = product(chunk) / table[axis] * stored_size(dtype);
+    const i64 spare = tiles / Mapping::blocks(table, chunk).parts();
+    for_each_split(table[axis], 1, spare, [&](i64 rows, i64 pieces) {
+      const i64 picked = may_split_indices ? ceil_div(indices, spare / pieces) : indices;
+      // Rows on several tiles give partial results, which are held twice while they are merged.
+      const i64 bytes =
+          width * (rows + picked * (pieces > 1 ? 2 : 1)) + picked * size_of(DType::i32);
+      if (bytes >= best_bytes) return;
+      best_bytes = bytes;
+      chunk[axis] = rows;
+      best = {chunk, picked};
+    });
+  }
+  return best;
+}
+
+/// A table stays where it is if every tile has whole columns of it, or else goes as planned.
+inline Placement place_table(Emitter& emit, const Value& table, std::size_t axis, i64 indices) {
+  if (emit.is_in_place(table) && indices <= table.shape()[axis]) {
+    const Mapping& mapping = emit.program.mapping_of(table.buffer);
+    if (mapping.shape == table.shape() && mapping.cuts[axis].ranges.size() == 1) {
+      return emit.placement_of(table.buffer);
+    }
+  }
+  const IndexingPlan plan = plan_indexing(emit, table.shape(), table.dtype, axis, indices, false);
+  return emit.place(Mapping::blocks(table.shape(), plan.table_chunk), table);
+}
+
+/// `picked` lays out the elements that the indices stand for.
+inline BufferId fetch_indices(Emitter& emit, const Indexing& kernel, const Value& indices,
+                              const Placement& picked) {
+  if (kernel.index_per_element()) return emit.fetch(indices, picked);
+  if (kernel.from_position()) return fetch_everywhere(emit, indices, picked);
+  const Mapping list{indices.shape(), picked.mapping.grid, {picked.mapping.cuts[kernel.axis]}};
+  return emit.fetch(indices, picked.with(list));
+}
+
+inline i64 indexing_cycles(const Emitter& emit, BufferId indices, BufferId picked) {
+  return cost::vertex_cycles + emit.largest_part(indices) * cost::cycles_per_row +
+         cost::vectors(emit.largest_part(picked), emit.program.buffers[picked].element);
+}
+
+/// index_select, gather and slice_at.
+inline Value emit_indexed_read(Emitter& emit, const Indexing& kernel, const Value& table,
+                               const Value& indices, const Dims& shape) {
+  const std::size_t axis = kernel.axis;
+  const IndexingPlan plan =
+      plan_indexing(emit, table.shape(), table.dtype, axis, shape[axis], true);
+  Placement source;
+  Cut index_cut = Cut::chunks(static_cast<int>(shape.size()), shape[axis], plan.index_chunk);
+  if (index_cut.ranges.size() > 1 && shape[axis] > table.shape()[axis]) {
+    Mapping copies = Mapping::blocks(table.shape(), plan.table_chunk);
+    copies.grid.push_back(std::ssize(index_cut.ranges));
+    source = emit.place(copies);
+  } else {
+    source = place_table(emit, table, axis, shape[axis]);
+    index_cut = Cut::whole(shape[axis]);
+  }
+  Placement picked = source.with(source.mapping.with_whole_axis(axis, shape[axis]));
+  picked.mapping.cuts[axis] = index_cut;
+  const std::vector<BufferId> inputs{emit.fetch(table, source),
+                                     fetch_indices(emit, kernel, indices, picked)};
+
+  const Mapping owners = source.mapping.with_partials_along(axis);
+  const bool partial = owners.shape[axis] > 1;
+  if (partial) {
+    picked.mapping.shape.insert(picked.mapping.shape.begin(), owners.shape[axis]);
+    picked.mapping.cuts.insert(picked.mapping.cuts.begin(), owners.cuts[axis]);
+  }
+  const BufferId output = emit.allocate(table.dtype, picked, partial ? "partial results" : "");
+  emit.compute(kernel, inputs, output, indexing_cycles(emit, inputs[1], output));
+  if (!partial) return emit.value_of(output);
+  return emit.reshape(emit_reduce(emit, ir::Op::logical_or, emit.value_of(output), 1, table.dtype),
+                      shape);
+}
+
+/// index_add, scatter_add and update_slice, on a buffer whose mapping has the table's shape.
+inline void emit_indexed_write(Emitter& emit, const Indexing& kernel, BufferId table,
+                               const Value& indices, const Value& values) {
+  const Placement owners = emit.placement_of(table);
+  const Placement picked =
+      owners.with(owners.mapping.with_whole_axis(kernel.axis, values.shape()[kernel.axis]));
+  const std::vector<BufferId> inputs{emit.fetch(values, picked),
+                                     fetch_indices(emit, kernel, indices, picked)};
+  emit.compute(kernel, inputs, table, indexing_cycles(emit, inputs[1], inputs[0]));
+}
+
+}  // namespace graphdsl::ipu::detail

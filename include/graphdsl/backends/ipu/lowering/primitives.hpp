@@ -1,0 +1,217 @@
+#pragma once
+
+#include <graphdsl/backends/ipu/lowering/contraction.hpp>
+#include <graphdsl/backends/ipu/lowering/elementwise.hpp>
+#include <graphdsl/backends/ipu/lowering/frame.hpp>
+#include <graphdsl/backends/ipu/lowering/indexing.hpp>
+#include <graphdsl/backends/ipu/lowering/reduction.hpp>
+#include <graphdsl/core/error.hpp>
+#include <limits>
+#include <map>
+#include <vector>
+
+namespace graphdsl::ipu::detail {
+
+/// Lowers the nodes that compute a value.
+class Primitives {
+ public:
+  Primitives(Emitter& emit, const ir::Program& source, const Analysis& analysis)
+      : emit_(emit), source_(source), analysis_(analysis) {}
+
+  /// `variable` is the buffer that the value is about to be assigned to, if any.
+  Value lower(Frame& frame, ir::NodeId id, BufferId variable) {
+    using enum ir::Op;
+    const ir::Op op = source_[id].op;
+    const DType dtype = source_.type(id).dtype;
+    const Dims shape = dims_of(source_.shape(id));
+    const ir::Operands operands = source_.operands(id);
+    const auto local = [&](int i) { return frame.local(operands[i]); };
+    const auto is_empty = [&](int i) { return source_.shape(operands[i]).size() == 0; };
+    const auto axis = [&] { return static_cast<std::size_t>(source_.index(id)); };
+    if (product(shape) == 0) return Value::uniform(dtype, shape);
+    if (ir::is_elementwise(op)) return lower_map(frame, id, variable);
+    if (ir::is_reduction(op)) {
+      if (is_empty(0)) return Value::uniform(dtype, shape, identity_of(op, dtype));
+      return emit_reduce(emit_, op, local(0), source_.attributes<ir::Axes>(id).mask, dtype);
+    }
+    switch (op) {
+      case full: return Value::uniform(dtype, shape, source_.attributes<ir::Fill>(id));
+      case constant: return lower_constant(id);
+      case iota: return emit_generate(emit_, op, dtype, shape, nullptr);
+      case random: {
+        const Value key = local(0);
+        return emit_generate(emit_, op, dtype, shape, &key);
+      }
+      case check: return emit_check(emit_, local(0), source_.attributes<ir::Check>(id));
+      case cumsum: return emit_cumsum(emit_, local(0), axis());
+      case reshape: return emit_.reshape(frame[operands[0]], shape);
+      case permute:
+      case broadcast:
+      case slice: return frame[operands[0]].viewed(view_after(id, frame[operands[0]].view));
+      case pad: return emit_pad(emit_, local(0), source_.attributes<ir::Stride>(id), shape);
+      case concat: return emit_concat(emit_, all_local(frame, id), axis(), shape);
+      case index_select:
+      case gather:
+      case slice_at:
+        if (is_empty(0)) return Value::uniform(dtype, shape);  // A check has failed before.
+        return emit_indexed_read(emit_, {op, axis()}, local(0), local(1), shape);
+      case index_add:
+      case scatter_add:
+      case update_slice:
+        return is_empty(2) ? frame[operands[0]] : lower_indexed_write(frame, id, variable);
+      case matmul:
+      case conv:
+      case conv_input_grad:
+      case conv_weight_grad:
+        return is_empty(0) || is_empty(1) ? Value::uniform(dtype, shape) : lower_product(frame, id);
+      case custom: {
+        const ir::Extension* extension = source_.extensions[source_.index(id)];
+        if (extension->kernel == nullptr) return frame[operands[0]];
+        return emit_custom(emit_, extension, all_local(frame, id), dtype, shape);
+      }
+      default:
+        throw UnsupportedError{
+            graphdsl::detail::message("the IPU has no vertex for ", ir::name_of(op))};
+    }
+  }
+
+ private:
+  static ir::Fill identity_of(ir::Op op, DType dtype) {
+    if (op == ir::Op::reduce_sum) return {0, 0};
+    if (op == ir::Op::reduce_prod) return {1, 1};
+    const double far =
+        std::numeric_limits<double>::infinity() * (op == ir::Op::reduce_max ? -1 : 1);
+    if (dtype == DType::boolean) return {far, far > 0 ? 1 : 0};
+    return {far, visit_dtype(dtype, [&]<class T>(T) {
+              return graphdsl::detail::convert<i64>(graphdsl::detail::convert<T>(far));
+            })};
+  }
+
+  [[nodiscard]] View view_after(ir::NodeId id, const View& view) const {
+    const Dims shape = dims_of(source_.shape(id));
+    if (source_[id].op == ir::Op::broadcast) return view.broadcast_to(shape);
+    if (source_[id].op == ir::Op::permute) {
+      const auto order = source_.attributes<ir::Permutation>(id);
+      return view.permuted({order.source, order.source + shape.size()});
+    }
+    const auto stride = source_.attributes<ir::Stride>(id);
+    return view.sliced(stride.axis, stride.start, shape[stride.axis], stride.step);
+  }
+
+  std::vector<Value> all_local(Frame& frame, ir::NodeId id) const {
+    std::vector<Value> values;
+    for (const ir::NodeId operand : source_.operands(id)) values.push_back(frame.local(operand));
+    return values;
+  }
+
+  Value lower_constant(ir::NodeId id) {
+    const TensorType& type = source_.type(id);
+    const BufferId buffer = emit_.declare(type.dtype, dims_of(type.shape), Buffer::Kind::constant);
+    const auto* bytes = reinterpret_cast<const std::byte*>(source_.data.data()) +
+                        source_.attributes<ir::Data>(id).offset;
+    emit_.program.buffers[buffer].values.assign(bytes, bytes + type.bytes());
+    return emit_.value_of(buffer);
+  }
+
+  Value lower_product(Frame& frame, ir::NodeId id) {
+    const std::vector<Value> in = all_local(frame, id);
+    const Dims shape = dims_of(source_.shape(id));
+    const ir::Op op = source_[id].op;
+    return products_.emit(
+        emit_,
+        op == ir::Op::matmul
+            ? describe_matmul(in[0], in[1], source_.attributes<ir::Transposes>(id), shape)
+            : describe_convolution(op, in[0], in[1], source_.attributes<ir::Window>(id), shape),
+        shape);
+  }
+
+  /// Whether the result of the node in hand, which has `type`, may take the place of `value`.
+  [[nodiscard]] bool can_reuse(const Frame& frame, const Value& value,
+                               const TensorType& type) const {
+    return source_.options.in_place && value.dtype == type.dtype &&
+           value.view.size() == type.shape.size() && emit_.is_in_place(value) &&
+           frame.may_overwrite(value.buffer);
+  }
+
+  [[nodiscard]] bool can_write(BufferId variable) const {
+    return source_.options.in_place && variable != no_buffer &&
+           emit_.ipu_of(emit_.value_of(variable)) == emit_.at.ipu;
+  }
+
+  Value lower_indexed_write(Frame& frame, ir::NodeId id, BufferId variable) {
+    const Indexing kernel{source_[id].op, static_cast<std::size_t>(source_.index(id))};
+    const std::vector<Value> in = all_local(frame, id);
+    const Value& table = in[0];
+    const Placement placement = place_table(emit_, table, kernel.axis, in[2].shape()[kernel.axis]);
+    const bool is_variable =
+        can_write(variable) && table.buffer == variable && emit_.is_whole(table);
+    BufferId output = no_buffer;
+    if (is_variable || can_reuse(frame, table, source_.type(id))) {
+      output = emit_.fetch(table, placement);
+      if (output == variable) frame.preserve(variable, frame.position + 1);
+    } else {
+      output = emit_.allocate(table.dtype, placement);
+      emit_.copy(table, output);
+    }
+    emit_indexed_write(emit_, kernel, output, in[1], in[2]);
+    return emit_.value_of(output, table.shape());
+  }
+
+  /// A node and the nodes fused into it, as one vertex's code.
+  struct Fusion {
+    std::vector<Value> inputs;
+    Map map;
+    std::map<ir::NodeId, int> registers;
+  };
+
+  void collect_inputs(Frame& frame, ir::NodeId id, Fusion& fusion) const {
+    for (const ir::NodeId operand : source_.operands(id)) {
+      if (analysis_.fused[operand]) {
+        collect_inputs(frame, operand, fusion);
+      } else if (!frame[operand].is_uniform() &&
+                 fusion.registers.try_emplace(operand, fusion.inputs.size()).second) {
+        fusion.inputs.push_back(frame.local(operand));
+      }
+    }
+  }
+
+  int generate(const Frame& frame, ir::NodeId id, bool computed, Fusion& fusion) const {
+    if (const auto known = fusion.registers.find(id); known != fusion.registers.end())
+      return known->second;
+    Instruction instruction{computed ? source_[id].op : ir::Op::full, source_.type(id).dtype};
+    if (!computed) instruction.fill = frame[id].fill;
+    for (int i = 0; computed && i < source_.operands(id).size(); ++i) {
+      const ir::NodeId operand = source_.operand(id, i);
+      instruction.operands[i] = generate(frame, operand, analysis_.fused[operand], fusion);
+    }
+    fusion.map.code.push_back(instruction);
+    return fusion.registers[id] =
+               static_cast<int>(fusion.inputs.size() + fusion.map.code.size()) - 1;
+  }
+
+  Value lower_map(Frame& frame, ir::NodeId id, BufferId variable) {
+    Fusion fusion;
+    collect_inputs(frame, id, fusion);
+    generate(frame, id, true, fusion);
+    BufferId output = no_buffer;
+    if (can_write(variable)) {
+      frame.preserve(output = variable, frame.position + 1);
+    } else if (const auto spent = std::ranges::find_if(
+                   fusion.inputs,
+                   [&](const Value& input) { return can_reuse(frame, input, source_.type(id)); });
+               spent != fusion.inputs.end()) {
+      output = spent->buffer;
+      emit_.program.buffers[output].origin = emit_.at.origin;
+      emit_.program.buffers[output].name.clear();
+    }
+    return emit_map(emit_, std::move(fusion.map), fusion.inputs, dims_of(source_.shape(id)),
+                    output);
+  }
+
+  Emitter& emit_;
+  const ir::Program& source_;
+  const Analysis& analysis_;
+  Products products_;
+};
+
+}  // namespace graphdsl::ipu::detail

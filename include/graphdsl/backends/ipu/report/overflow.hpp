@@ -1,0 +1,90 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <graphdsl/backends/ipu/report/tile_history.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace graphdsl::ipu::detail {
+
+inline std::string kilobytes(i64 bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  return fmt::format("{:.1f} KiB", static_cast<double>(bytes) / 1024);
+}
+
+/// The changes that would shrink a tile, each with the memory that it acts on, largest first.
+inline std::string advice(const TileProgram& program, const TileHistory& tile) {
+  const bool in_backward = tile.peak_origin != nullptr && tile.peak_origin->phase != "forward";
+  i64 kept = 0, wide = 0, product_scratch = 0;
+  for (const Occupant& occupant : tile.occupants) {
+    if (occupant.buffer == nullptr) continue;
+    const Origin& origin = *occupant.origin;
+    const bool temporary = occupant.buffer->kind == Buffer::Kind::temporary;
+    const bool scratch = temporary && !occupant.buffer->name.empty();
+    if (scratch && (origin.op == "matmul" || origin.op.starts_with("conv"))) {
+      product_scratch += occupant.bytes;
+    } else if (temporary && in_backward && origin.phase == "forward") {
+      kept += occupant.bytes;
+    }
+    if (occupant.buffer->element == DType::f32 && occupant.buffer->name != "partial sums")
+      wide += occupant.bytes;
+  }
+  std::vector<std::pair<i64, std::string>> remedies;
+  const auto suggest = [&](i64 bytes, std::string_view remedy, std::string_view what) {
+    if (bytes > 0)
+      remedies.emplace_back(bytes, fmt::format("\n  - {}: {} {}", remedy, kilobytes(bytes), what));
+  };
+  suggest(kept, "recompute, with g.scope({.recompute = true})",
+          "are forward values kept for the backward pass");
+  suggest(tile.use.variables,
+          program.target.ipus == 1 ? "shard over several IPUs"
+                                   : "shard over more IPUs, or move layers off this one",
+          "are variables");
+  suggest(wide, "use f16", "are f32");
+  suggest(tile.use.temporaries - product_scratch, "use a smaller batch, and accumulate gradients",
+          "are activations and gradients");
+  suggest(product_scratch, "lower Options::memory_proportion",
+          "are operands and partial sums of a product");
+  if (4 * tile.use.code() > tile.use.total()) {
+    suggest(tile.use.code(), "use a loop or a subgraph for what is repeated", "are code");
+  }
+  std::sort(remedies.begin(), remedies.end(), std::greater{});
+  std::string text;
+  for (const auto& remedy : remedies) text += remedy.second;
+  return text;
+}
+
+/// Says why the fullest tile overflows. Empty if it does not.
+inline std::string explain_overflow(const TileProgram& program, const MemoryPlan& plan) {
+  constexpr std::size_t listed = 6;
+  const Target& target = program.target;
+  const auto overflows = [&](const MemoryUse& use) { return use.total() > target.tile_bytes; };
+  const auto overflowing = std::count_if(plan.tiles.begin(), plan.tiles.end(), overflows);
+  if (overflowing == 0) return "";
+  const Timeline timeline{program, 0};
+  const TileHistory tile{program, plan, timeline, fullest_tile(plan, 0, plan.tiles.size())};
+  std::string text = fmt::format(
+      "out of memory on IPU {}, tile {}: it needs {} bytes and has {} ({} of {} tiles overflow)\n"
+      "It holds {} of variables, {} of temporaries, {} of code and {} of gaps.",
+      tile.ipu, tile.tile_on_ipu, tile.use.total(), target.tile_bytes, overflowing,
+      plan.tiles.size(), kilobytes(tile.use.variables), kilobytes(tile.use.temporaries),
+      kilobytes(tile.use.code()), kilobytes(tile.use.gaps));
+  if (const Origin* origin = tile.peak_origin) {
+    text += fmt::format("\nThe peak is at step {} of {}: {} {}{}.", tile.peak,
+                        timeline.steps.size() - 1, origin->phase, origin->op, whereabouts(*origin));
+  }
+  text += fmt::format("\nThe largest of the {} tensors live there, by their share of this tile:",
+                      tile.occupants.size());
+  for (std::size_t i = 0; i < std::min(listed, tile.occupants.size()); ++i) {
+    const Occupant& occupant = tile.occupants[i];
+    text += fmt::format("\n  {:>10}  {}{}", kilobytes(occupant.bytes), occupant.what,
+                        whereabouts(*occupant.origin));
+  }
+  return text + "\nWhat would help:" + advice(program, tile);
+}
+
+}  // namespace graphdsl::ipu::detail

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <algorithm>
+#include <compare>
+#include <cstddef>
+#include <functional>
+#include <graphdsl/core/dtype.hpp>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+namespace graphdsl::ipu {
+
+using Dims = std::vector<i64>;
+
+namespace detail {
+
+constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
+
+inline i64 product(const Dims& dims, std::size_t first, std::size_t last) {
+  i64 result = 1;
+  for (std::size_t axis = first; axis < last; ++axis) result *= dims[axis];
+  return result;
+}
+inline i64 product(const Dims& dims) { return product(dims, 0, dims.size()); }
+
+inline Dims row_major_strides(const Dims& shape) {
+  Dims strides(shape.size());
+  i64 stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+/// Steps `index` through `shape` in row-major order; false once it has wrapped round.
+inline bool advance(Dims& index, const Dims& shape) {
+  for (std::size_t axis = index.size(); axis-- > 0;) {
+    if (++index[axis] < shape[axis]) return true;
+    index[axis] = 0;
+  }
+  return false;
+}
+
+}  // namespace detail
+
+/// A strided selection of a buffer's elements, counted in the buffer's row-major order. Reshape,
+/// permute, slice and broadcast only change a view: nothing moves until a vertex needs the data.
+struct View {
+  Dims shape;
+  Dims strides;
+  i64 offset = 0;
+
+  static View whole(const Dims& shape) { return {shape, detail::row_major_strides(shape), 0}; }
+  friend auto operator<=>(const View&, const View&) = default;
+
+  [[nodiscard]] i64 size() const { return detail::product(shape); }
+
+  /// The same selection with as few axes as possible, and at least one.
+  [[nodiscard]] View collapsed() const {
+    View result{{}, {}, offset};
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) continue;
+      if (!result.shape.empty() && result.strides.back() == strides[axis] * shape[axis]) {
+        result.shape.back() *= shape[axis];
+        result.strides.back() = strides[axis];
+      } else {
+        result.shape.push_back(shape[axis]);
+        result.strides.push_back(strides[axis]);
+      }
+    }
+    return result.shape.empty() ? View{{1}, {1}, offset} : result;
+  }
+
+  /// Whether this is every element of a buffer of `count`, in order.
+  [[nodiscard]] bool is_whole(i64 count) const {
+    return size() == count && (count == 0 || collapsed() == whole({count}));
+  }
+
+  [[nodiscard]] View permuted(const Dims& order) const {
+    View result{{}, {}, offset};
+    for (const i64 axis : order) {
+      result.shape.push_back(shape[axis]);
+      result.strides.push_back(strides[axis]);
+    }
+    return result;
+  }
+
+  [[nodiscard]] View sliced(std::size_t axis, i64 start, i64 count, i64 step = 1) const {
+    View result = *this;
+    result.offset += start * strides[axis];
+    result.shape[axis] = count;
+    result.strides[axis] *= step;
+    return result;
+  }
+
+  [[nodiscard]] View broadcast_to(const Dims& target) const {
+    View result{target, Dims(target.size(), 0), offset};
+    const std::size_t added = target.size() - shape.size();
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] != 1) result.strides[added + axis] = strides[axis];
+    }
+    return result;
+  }
+
+  /// Nothing when no strides describe the result, so that the elements must be copied first.
+  [[nodiscard]] std::optional<View> reshaped(const Dims& target) const {
+    if (size() == 0) return whole(target);
+    const View runs = collapsed();
+    View result{target, Dims(target.size(), 0), offset};
+    std::size_t run = runs.shape.size() - 1;
+    i64 taken = 1;
+    for (std::size_t axis = target.size(); axis-- > 0;) {
+      if (target[axis] == 1) continue;
+      if (taken == runs.shape[run]) {
+        --run;
+        taken = 1;
+      }
+      result.strides[axis] = runs.strides[run] * taken;
+      taken *= target[axis];
+      if (runs.shape[run] % taken != 0) return std::nullopt;
+    }
+    return result;
+  }
+};
+
+}  // namespace graphdsl::ipu
