@@ -259,7 +259,10 @@ class Graph {
     if (path_.count > 0) scope.module = path_;
     if (options.ipu) scope.ipu = *options.ipu;
     if (options.stage) scope.stage = *options.stage;
-    if (options.recompute) scope.recompute = *options.recompute;
+    if (options.recompute && *options.recompute != scope.recompute) {
+      scope.recompute = *options.recompute;
+      scope.region = scope.recompute ? builder_->program.scopes.size() : 0;
+    }
     if (options.training) scope.training = *options.training;
     if ((options.ipu && scope.ipu < 0) || (options.stage && scope.stage < 0)) {
       builder_->fail("scope: an ipu or a stage cannot be negative");

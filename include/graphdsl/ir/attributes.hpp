@@ -94,6 +94,11 @@ struct Branches {
   i64 if_false;
 };
 
+struct AllReduce {
+  enum Kind : i64 { sum, max, min };
+  Kind kind;
+};
+
 /// (x - mean) / sqrt(variance + epsilon); without `centered`, the mean is taken as zero.
 struct Normalization {
   f64 epsilon;

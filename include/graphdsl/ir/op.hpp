@@ -69,8 +69,15 @@ enum class Op : std::uint8_t {
 
   custom,  ///< (operands...) {Index} of an Extension, which has the kernel.
 
+  // Collectives, which only a program of several replicas has. All replicas run them in one order.
+  replica_index,      ///< i32 of rank 0.
+  all_reduce,         ///< (x) {AllReduce} over the replicas' values.
+  all_gather,         ///< (x) The replicas' values along a new first axis.
+  replica_broadcast,  ///< (x) {Index} of the replica whose value all get.
+
   // Composites. An executor with no kernel for one has `passes::lower` put its body in its place.
   add_n,             ///< (terms of one type...) A sum of gradients.
+  copy,              ///< (x) on the IPU of this node's scope. Its body is x.
   softmax,           ///< (x) {Axis}
   log_softmax,       ///< (x) {Axis}
   softmax_grad,      ///< (dy, y) {Axis}
@@ -96,6 +103,9 @@ constexpr bool is_elementwise(Op op) { return op >= Op::neg && op <= Op::where; 
 constexpr bool is_reduction(Op op) { return op >= Op::reduce_sum && op <= Op::reduce_min; }
 constexpr bool is_effect(Op op) { return op >= Op::read && op <= Op::store; }
 constexpr bool is_control_flow(Op op) { return op >= Op::call && op <= Op::cond; }
+constexpr bool is_collective(Op op) {
+  return op >= Op::replica_index && op <= Op::replica_broadcast;
+}
 constexpr bool is_composite(Op op) { return op >= Op::add_n && op <= Op::pullback; }
 constexpr bool is_marker(Op op) { return op >= Op::identity; }
 constexpr bool has_results(Op op) { return is_control_flow(op) || op == Op::pullback; }
@@ -110,7 +120,8 @@ inline constexpr const char* op_names[] = {
     "logical_or", "where", "reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "cumsum",
     "reshape", "permute", "broadcast", "slice", "pad", "concat", "index_select", "index_add",
     "gather", "scatter_add", "slice_at", "update_slice", "matmul", "conv", "conv_input_grad",
-    "conv_weight_grad", "call", "repeat", "scan", "cond", "custom", "add_n", "softmax",
+    "conv_weight_grad", "call", "repeat", "scan", "cond", "custom", "replica_index", "all_reduce",
+    "all_gather", "replica_broadcast", "add_n", "copy", "softmax",
     "log_softmax", "softmax_grad", "log_softmax_grad", "normalize", "gelu", "attention", "max_pool",
     "sum_pool", "argmax", "pullback", "identity", "detach", "gradient"};
 // clang-format on

@@ -7,6 +7,9 @@ namespace graphdsl {
 /// How the gradients of several batches are combined into one update.
 enum class Accumulate : u8 { sum, mean };
 
+/// How the gradients of replicas are combined. `none` leaves it to the program's own collectives.
+enum class Combine : u8 { mean, sum, none };
+
 /// Which forward ops are computed again for the backward pass. `none` leaves the choice to scopes.
 enum class Recompute : u8 { none, norms, all, standard, pipeline };
 
@@ -23,6 +26,9 @@ struct Options {
   bool drop_dead_code = true;
   bool pipeline = false;
   i64 replicas = 1;
+  Combine combine_replicas = Combine::mean;
+  bool simplify_layouts = true;
+  bool shard = true;  ///< If false, the `ipu` and `stage` of scopes are ignored.
 };
 
 /// Which of the values that a run stores to an output reach the host.

@@ -58,6 +58,7 @@ struct Scope {
   int stage;    ///< -1 if not placed.
   bool recompute;
   bool training;
+  int region = 0;  ///< With `recompute`, the outermost scope that asked for it.
 };
 
 /// A straight line of nodes, which uses no node of any other body. Body 0 is the program itself.
@@ -73,6 +74,7 @@ enum class Role : u8 {
   state,     ///< A weight that only `assign` updates, such as a running mean.
   internal,  ///< Needed to resume training but not a weight, such as an optimizer's moments.
   constant,  ///< Can be read back by name, and never changes.
+  scratch,   ///< A pass's own, such as a stash. A run writes it before reading it: never saved.
 };
 
 struct Variable {

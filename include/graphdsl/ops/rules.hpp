@@ -2,6 +2,7 @@
 
 #include <graphdsl/ops/activations.hpp>
 #include <graphdsl/ops/attention.hpp>
+#include <graphdsl/ops/collectives.hpp>
 #include <graphdsl/ops/elementwise_rules.hpp>
 #include <graphdsl/ops/indexing.hpp>
 #include <graphdsl/ops/layout.hpp>
@@ -40,6 +41,7 @@ constexpr Rule rule_of(Op op) {
     case Op::reshape: return rules::Reshape{};
     case Op::permute: return rules::Permute{};
     case Op::broadcast:
+    case Op::copy:
     case Op::identity:
     case Op::gradient: return rules::Identity{};
     case Op::slice: return rules::Slice{};
@@ -55,6 +57,9 @@ constexpr Rule rule_of(Op op) {
     case Op::conv:
     case Op::conv_input_grad:
     case Op::conv_weight_grad: return rules::Convolution{};
+    case Op::all_reduce: return rules::AllReduce{};
+    case Op::all_gather: return rules::AllGather{};
+    case Op::replica_broadcast: return rules::ReplicaBroadcast{};
     case Op::add_n: return rules::AddN{};
     case Op::softmax: return rules::Softmax{};
     case Op::log_softmax: return rules::LogSoftmax{};
@@ -74,6 +79,7 @@ constexpr Rule rule_of(Op op) {
 
 /// Writes the body of a composite. `id` is the node with its attributes, after `skip` words.
 constexpr AnyTensor write_body(Op op, const Tensors& operands, ir::NodeId id, int skip) {
+  if (op == Op::copy) return operands[0];
   const DType dtype = operands[0].dtype();
   Composite composite{operands[0].owner().program, id, skip, operands};
   if (size_of(dtype) != 2) return rule_of(op).body(composite);

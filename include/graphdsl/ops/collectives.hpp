@@ -1,0 +1,78 @@
+#pragma once
+
+#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/ops/layout.hpp>
+
+// Ops between the replicas of a program. With one replica they leave no collective in the graph.
+namespace graphdsl {
+
+/// How `all_reduce` combines the replicas' values.
+enum class Reduce : u8 { sum, max, min, mean };
+
+namespace ops {
+
+constexpr i64 replica_count(const AnyTensor& x) { return x.owner().program.options.replicas; }
+
+/// Which replica this is, as an i32 of rank 0.
+constexpr AnyTensor replica_index(ir::Builder& builder) {
+  const TensorType type{DType::i32, {}};
+  if (builder.program.options.replicas == 1) return full(builder, type, 0);
+  return {builder, builder.add(Op::replica_index, builder.intern(type), {})};
+}
+
+constexpr AnyTensor all_reduce(const AnyTensor& x, Reduce how = Reduce::sum) {
+  if (how == Reduce::mean) require_float("all_reduce: a mean", x);
+  if (how == Reduce::sum && x.dtype() == DType::boolean)
+    return fail(x, "all_reduce cannot add ", x.type(), "; cast it first");
+  if (replica_count(x) == 1) return x;
+  const ir::AllReduce kind{how == Reduce::max   ? ir::AllReduce::max
+                           : how == Reduce::min ? ir::AllReduce::min
+                                                : ir::AllReduce::sum};
+  // Dividing first keeps a sum of 16-bit floats from overflowing.
+  return emit(Op::all_reduce, x.type(), {how == Reduce::mean ? x / replica_count(x) : x}, kind);
+}
+
+/// The values of all replicas, along a new first axis.
+constexpr AnyTensor all_gather(const AnyTensor& x) {
+  const Shape shape = x.shape().inserted(0, replica_count(x));
+  return replica_count(x) == 1 ? reshape(x, shape) : emit(Op::all_gather, {x.dtype(), shape}, {x});
+}
+
+/// The value that replica `root` has.
+constexpr AnyTensor broadcast_from(const AnyTensor& x, i64 root) {
+  if (root < 0 || root >= replica_count(x))
+    return fail(x, "broadcast_from: there is no replica ", root, " among ", replica_count(x));
+  return replica_count(x) == 1 ? x : emit(Op::replica_broadcast, x.type(), {x}, ir::Index{root});
+}
+
+// These differentiate the sum of all replicas' losses, as every other rule does.
+namespace rules {
+
+struct AllReduce {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    const AnyTensor total = all_reduce(s.dy);
+    if (s.attributes<ir::AllReduce>().kind == ir::AllReduce::sum) return total;
+    const AnyTensor chosen = cast(s.x == s.y, s.x.dtype());
+    return total * chosen / all_reduce(chosen);
+  }
+};
+
+struct AllGather {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    const TensorType row{s.x.dtype(), s.y.shape().with(0, 1)};
+    return reshape(
+        emit(Op::slice_at, row, {all_reduce(s.dy), replica_index(s.builder)}, ir::Axis{0}),
+        s.x.shape());
+  }
+};
+
+struct ReplicaBroadcast {
+  static constexpr AnyTensor vjp(const Backward& s, int) {
+    const AnyTensor is_root = replica_index(s.builder) == s.attributes<ir::Index>().index;
+    return where(is_root, all_reduce(s.dy), 0);
+  }
+};
+
+}  // namespace rules
+}  // namespace ops
+}  // namespace graphdsl
