@@ -46,11 +46,11 @@ struct Keep {
 
 /// The value of a variable when a session starts. Make one with the functions in `gd::init`.
 struct Init {
-  enum Kind : u8 { full, normal, uniform, required, data, seed, copy };
+  enum Kind : u8 { full, normal, uniform, required, data, seed };
   Kind kind = full;
   f64 a = 0;      ///< The value, the mean or the lower bound.
   f64 b = 0;      ///< The standard deviation or the upper bound.
-  i64 where = 0;  ///< An offset into the program's data, or the earlier variable to copy.
+  i64 where = 0;  ///< An offset into the program's data.
 };
 
 namespace init {

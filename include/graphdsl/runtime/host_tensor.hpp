@@ -68,16 +68,35 @@ class HostTensor {
     return const_cast<HostTensor&>(*this).values<T>();
   }
 
-  /// A copy with each element cast to `dtype`.
-  template <class = void>  // A template, so that only its callers compile all 81 conversions.
-  HostTensor to(DType dtype) const {
-    HostTensor converted{{dtype, shape()}};
-    visit_dtype(dtype, [&]<class To>(To) {
-      visit_dtype(type_.dtype, [&]<class From>(From) {
-        To* next = converted.values<To>().data();
-        for (const From value : values<From>()) *next++ = detail::convert<To>(value);
-      });
+  /// The only element, which must be of type T.
+  template <Element T>
+  T item() const {
+    if (size() != 1) throw DataError{detail::message("a tensor of ", type_, " is not one number")};
+    return values<T>()[0];
+  }
+
+  /// Element `i` in row-major order, cast to T.
+  template <Element T>
+  T at(i64 i) const {
+    return visit_dtype(dtype(), [&]<class From>(From) {
+      return detail::convert<T>(reinterpret_cast<const From*>(data())[i]);
     });
+  }
+  /// Casts `value` to the dtype and makes it element `i` in row-major order.
+  template <Element T>
+  void set(i64 i, T value) {
+    visit_dtype(dtype(), [&]<class To>(To) {
+      reinterpret_cast<To*>(data())[i] = detail::convert<To>(value);
+    });
+  }
+
+  /// A copy with each element cast to `wanted`.
+  HostTensor to(DType wanted) const {
+    if (wanted == dtype()) return *this;
+    HostTensor converted{{wanted, shape()}};
+    for (i64 i = 0, count = size(); i < count; ++i) {
+      is_float(dtype()) ? converted.set(i, at<f64>(i)) : converted.set(i, at<i64>(i));
+    }
     return converted;
   }
 

@@ -1,0 +1,296 @@
+#pragma once
+
+#include <exception>
+#include <graphdsl/runtime/session_core.hpp>
+
+namespace graphdsl {
+namespace detail {
+
+/// Defined with xtensor, in runtime/xtensor.hpp.
+template <class T>
+struct ArrayOf;
+
+template <class Declaration>
+int index_of(const ir::Program& program, const Vec<Declaration>& declared, const char* kind,
+             std::string_view name) {
+  const int index = program.find(declared, name);
+  return index >= 0 ? index : throw DataError{no_such_name(program, declared, kind, name)};
+}
+
+inline void list_names(Text& text, const char* heading, const std::vector<std::string>& names) {
+  for (const std::string& name : names)
+    text << (&name == names.data() ? heading : ", ") << "'" << name << "'";
+}
+
+}  // namespace detail
+
+/// The outputs of a run, by name. It owns them.
+class AnyResults {
+ public:
+  const HostTensor& operator[](std::string_view name) const& {
+    const int index = detail::index_of(*graph_, graph_->outputs, "output", name);
+    if (index < std::ssize(values_) && values_[index].data() != nullptr) return values_[index];
+    throw DataError{
+        detail::message("the output '", name, "' was fetched, so it is in the caller's buffer")};
+  }
+  HostTensor operator[](std::string_view name) && {
+    return std::move(const_cast<HostTensor&>(std::as_const(*this)[name]));
+  }
+
+  /// An xt::xarray, which also converts to T if it is one number. Needs graphdsl.hpp.
+  template <Element T>
+  auto get(std::string_view name) const {
+    return detail::ArrayOf<T>::from((*this)[name], name);
+  }
+
+  /// Every output that was not fetched.
+  NamedTensors all() const {
+    NamedTensors named;
+    for (int i = 0; i < std::ssize(values_); ++i)
+      if (values_[i].data() != nullptr)
+        named.emplace(graph_->text(graph_->outputs[i].name), values_[i]);
+    return named;
+  }
+
+ private:
+  friend class AnySession;
+  std::shared_ptr<const ir::Program> graph_;
+  std::vector<HostTensor> values_;
+};
+
+struct LoadOptions {
+  /// If false, weights that are missing keep their values. A wrong shape is an error regardless.
+  bool strict = true;
+};
+
+struct LoadReport {
+  std::vector<std::string> missing;  ///< Variables that were not given.
+  std::vector<std::string> extra;    ///< Given names that no variable has.
+};
+
+/// A session under a type that names neither its program nor its executor. Any `Session` moves
+/// into one, or binds to a reference to one. This header includes no DSL, executor or xtensor.
+///
+/// Every member may be called from any thread. Calls on one session, or on sessions that share
+/// variables, take turns; other sessions run in parallel.
+class AnySession {
+ public:
+  AnySession(AnySession&& other) noexcept = default;
+  AnySession& operator=(AnySession other) noexcept {
+    core_.swap(other.core_);
+    return *this;
+  }
+  ~AnySession() {
+    if (!core_) return;
+    const auto turn = core_->lock();
+    core_->retire();
+  }
+
+  const ir::Program& graph() const { return *core().graph(); }
+
+  /// Takes a `feed` for each input, and a `fetch` for any output.
+  template <detail::Bound... Bindings>
+  AnyResults run(Bindings&&... bindings) {
+    return run_with(
+        [&]([[maybe_unused]] detail::RunBuffers& buffers) { (bind(buffers, bindings), ...); });
+  }
+  AnyResults run(const NamedTensors& inputs) {
+    return run_with([&](detail::RunBuffers& buffers) {
+      for (const auto& [name, data] : inputs) bind(buffers, feed(name, data));
+    });
+  }
+
+  /// A copy of a variable or a named constant.
+  HostTensor operator[](std::string_view name) const {
+    const auto turn = core().lock();
+    return value_of(variable_index(name));
+  }
+  /// As an xt::xarray, which also converts to T if it is one number. Needs graphdsl.hpp.
+  template <Element T>
+  auto get(std::string_view name) const {
+    return detail::ArrayOf<T>::from((*this)[name], name);
+  }
+
+  /// Takes what `feed` takes.
+  template <class Data>
+  void set(std::string_view name, Data&& data) {
+    const int index = variable_index(name);
+    const ir::Variable& variable = graph().variables[index];
+    if (variable.role == ir::Role::constant)
+      throw DataError{detail::message("'", name, "' is a constant")};
+    detail::Port port{"variable", name, graph().types[variable.type]};
+    const void* elements = detail::elements_for(data, port, core().options().narrow);
+    const auto turn = core().lock();
+    core().write(index, elements);
+  }
+  template <class T>
+  void set(std::string_view name, std::initializer_list<T> list) {
+    set(name, std::vector<T>(list));
+  }
+
+  /// The variables declared by `g.variable` and `g.state`.
+  NamedTensors weights() const { return snapshot(ir::Role::state); }
+  /// The weights and what resuming needs: the state of optimizers and of random draws.
+  NamedTensors state() const { return snapshot(ir::Role::internal); }
+
+  /// Takes `weights()` or `state()`, converting between float types. On an error, which lists every
+  /// name at fault, nothing changes. State beyond the weights must be all there, or all absent.
+  LoadReport load(const NamedTensors& tensors, const LoadOptions& options = {}) {
+    const LoadReport report = match(tensors, options);
+    const ir::Program& program = graph();
+    const auto turn = core().lock();
+    for (int i = 0; i < program.variables.size(); ++i) {
+      const auto found = tensors.find(program.text(program.variables[i].name));
+      if (found == tensors.end() || program.variables[i].role == ir::Role::constant) continue;
+      const DType dtype = program.types[program.variables[i].type].dtype;
+      found->second.dtype() == dtype ? core().write(i, found->second.data())
+                                     : core().write(i, found->second.to(dtype).data());
+    }
+    return report;
+  }
+
+  bool is_open() const {
+    const auto turn = core().lock();
+    return core().is_open();
+  }
+  /// Opens nest, and a new session is open once. Only the outermost open and close do anything.
+  void open() {
+    const auto turn = core().lock();
+    core().open(false);
+  }
+  void close() {
+    const auto turn = core().lock();
+    core().close(false);
+  }
+
+  /// Keeps a session open while it lives. If an exception ends it and so closes the session, the
+  /// variables are not downloaded: they stay as they were when last read.
+  class [[nodiscard]] Opened {
+   public:
+    explicit Opened(detail::SessionCore& core) : core_{core} {
+      const auto turn = core_.lock();
+      core_.open(true);
+    }
+    Opened(const Opened&) = delete;
+    Opened& operator=(const Opened&) = delete;
+    ~Opened() {
+      const auto turn = core_.lock();
+      core_.close(std::uncaught_exceptions() > exceptions_);
+    }
+
+   private:
+    detail::SessionCore& core_;
+    int exceptions_ = std::uncaught_exceptions();
+  };
+  Opened opened() { return Opened{core()}; }
+
+ protected:
+  explicit AnySession(std::unique_ptr<detail::SessionCore> core) : core_{std::move(core)} {}
+
+  detail::SessionCore& core() const {
+    return core_ ? *core_ : throw Error{"the session has been moved from"};
+  }
+  static const detail::SessionCore* core_of(const AnySession* session) {
+    return session != nullptr ? &session->core() : nullptr;
+  }
+
+  const HostTensor& value_of(int variable) const {
+    const detail::Cell& cell = core().read(variable);
+    if (cell.is_set) return cell.value;
+    throw DataError{detail::message("the variable '",
+                                    graph().text(graph().variables[variable].name),
+                                    "' has not been set or loaded")};
+  }
+
+ private:
+  int variable_index(std::string_view name) const {
+    return detail::index_of(graph(), graph().variables, "variable or constant", name);
+  }
+
+  template <class Binding>
+  void bind(detail::RunBuffers& buffers, Binding&& binding) const {
+    const ir::Program& program = graph();
+    if constexpr (std::remove_cvref_t<Binding>::is_fetch) {
+      buffers.fetch(detail::index_of(program, program.outputs, "output", binding.name),
+                    binding.data);
+    } else {
+      buffers.feed(detail::index_of(program, program.inputs, "input", binding.name), binding.data);
+    }
+  }
+
+  template <class Bind>
+  AnyResults run_with(Bind bind_all) {
+    const auto turn = core().lock();
+    detail::RunBuffers& buffers = core_->start_run();
+    bind_all(buffers);
+    AnyResults results;
+    results.graph_ = core_->graph();
+    const ir::Program& program = *results.graph_;
+    for (int i = 0; i < program.outputs.size(); ++i) {
+      if (buffers.is_fetched(i)) continue;
+      results.values_.resize(program.outputs.size());
+      results.values_[i] = HostTensor{detail::host_type(program, program.outputs[i])};
+      buffers.fetch_into(i, results.values_[i].data());
+    }
+    core_->finish_run();
+    return results;
+  }
+
+  NamedTensors snapshot(ir::Role last_role) const {
+    const auto turn = core().lock();
+    NamedTensors tensors;
+    for (int i = 0; i < graph().variables.size(); ++i) {
+      const ir::Variable& variable = graph().variables[i];
+      if (variable.role <= last_role) tensors.emplace(graph().text(variable.name), value_of(i));
+    }
+    return tensors;
+  }
+
+  LoadReport match(const NamedTensors& tensors, const LoadOptions& options) const {
+    const ir::Program& program = graph();
+    LoadReport report;
+    std::vector<std::string> missing_state;
+    std::map<std::string_view, bool> used;
+    detail::Text faults;
+    bool resumes = false;
+    for (const ir::Variable& variable : program.variables) {
+      if (variable.role == ir::Role::constant) continue;
+      const std::string_view name = program.text(variable.name);
+      const auto found = tensors.find(name);
+      if (found == tensors.end()) {
+        (variable.role == ir::Role::internal ? missing_state : report.missing).emplace_back(name);
+        continue;
+      }
+      used[name] = true;
+      resumes |= variable.role == ir::Role::internal;
+      const TensorType &wanted = program.types[variable.type], &given = found->second.type();
+      if (wanted.shape != given.shape ||
+          (wanted.dtype != given.dtype && !(is_float(wanted.dtype) && is_float(given.dtype)))) {
+        faults << "\n  '" << name << "' is " << wanted << " but the data is " << given;
+      }
+    }
+    if (resumes)
+      report.missing.insert(report.missing.end(), missing_state.begin(), missing_state.end());
+    for (const auto& entry : tensors)
+      if (!used.contains(entry.first)) report.extra.push_back(entry.first);
+    if (options.strict) detail::list_names(faults, "\n  missing: ", report.missing);
+    if (faults.empty()) return report;
+    detail::list_names(faults, "\n  not in the program: ", report.extra);
+    throw DataError{detail::message("nothing was loaded:", faults)};
+  }
+
+  std::unique_ptr<detail::SessionCore> core_;
+};
+
+/// `source.get<"name">()` for generic code, on results and sessions alike. Where names are not in
+/// the type, it gives a HostTensor.
+template <Name N, class Source>
+decltype(auto) get(Source&& source) {
+  if constexpr (requires { std::remove_cvref_t<Source>::has_typed_names; }) {
+    return std::forward<Source>(source).template get<N>();
+  } else {
+    return std::forward<Source>(source)[N];
+  }
+}
+
+}  // namespace graphdsl

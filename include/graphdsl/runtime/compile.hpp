@@ -1,0 +1,123 @@
+#pragma once
+
+#include <graphdsl/dsl/capture.hpp>
+#include <graphdsl/passes/lower.hpp>
+#include <graphdsl/runtime/session_core.hpp>
+
+// Hands a program to an executor, in the ops that the executor has.
+namespace graphdsl::detail {
+
+template <class Traits>
+void require_supported(const ir::Program& program) {
+  Text refused;
+  Vec<std::string_view> named;
+  const auto refuse = [&](std::string_view name, ir::NodeId id) {
+    if (named.find(name) < 0)
+      refused << (named.push(name) > 0 ? ", " : "") << name << where(program[id].site());
+  };
+  for (ir::NodeId id = 1; id < program.nodes.size(); ++id) {
+    const ir::Op op = program[id].op;
+    if (!Traits::supports(op)) refuse(name_of(op), id);
+    if (has_value(op) && !Traits::supports(program.type(id).dtype))
+      refuse(name_of(program.type(id).dtype), id);
+  }
+  if (!refused.empty())
+    throw UnsupportedError{message(Traits::name, " does not support ", refused)};
+}
+
+template <class Traits>
+constexpr bool supports_every_composite() {
+  for (int op = 0; op < ir::op_count; ++op)
+    if (is_composite(static_cast<ir::Op>(op)) && !Traits::supports(static_cast<ir::Op>(op)))
+      return false;
+  return true;
+}
+
+template <class Traits>
+std::shared_ptr<const ir::Program> lowered_for(std::shared_ptr<const ir::Program> program) {
+  if constexpr (!supports_every_composite<Traits>()) {
+    const auto lacks = [](const ir::Node& node) {
+      return is_composite(node.op) && !Traits::supports(node.op);
+    };
+    if (std::any_of(program->nodes.begin(), program->nodes.end(), lacks)) {
+      const auto lowered = std::make_shared<ir::Program>(*program);
+      ir::Builder builder{*lowered};
+      passes::lower(builder, [&](const ir::Program& p, ir::NodeId id) { return !lacks(p[id]); });
+      program = lowered;
+    }
+  }
+  require_supported<Traits>(*program);
+  return program;
+}
+
+inline std::shared_ptr<const ir::Program> shared_graph(const Built& program) {
+  return program.shared_graph();
+}
+
+template <class Recipe>
+std::shared_ptr<const ir::Program> shared_graph(Captured<Recipe>) {
+  return {std::shared_ptr<void>{}, &ir::frozen<Recipe>};
+}
+
+/// Compiles at run time. Captured programs share this class, and so one copy of the executor.
+template <class E>
+struct RunTimeCompiler {
+  using Result = decltype(std::declval<const E&>().compile(std::declval<const ir::Program&>()));
+
+  static Result compile(const E& executor, std::shared_ptr<const ir::Program>& program) {
+    program = lowered_for<executor_traits<E>>(program);
+    return executor.compile(*program);
+  }
+};
+
+template <class E, class Recipe>
+struct CapturedCompiler {
+  using Result = decltype(std::declval<const E&>().template compile<ir::frozen<Recipe>>());
+
+  static Result compile(const E& executor, std::shared_ptr<const ir::Program>&) {
+    return executor.template compile<ir::frozen<Recipe>>();
+  }
+};
+
+template <class E, class Program>
+struct CompilerFor : std::type_identity<RunTimeCompiler<E>> {};
+
+template <class E, class Recipe>
+  requires requires(const E& executor) { executor.template compile<ir::frozen<Recipe>>(); }
+struct CompilerFor<E, Captured<Recipe>> : std::type_identity<CapturedCompiler<E, Recipe>> {};
+
+/// A session's core, with the executable that it drives.
+template <class Compiler>
+class CompiledCore final : public SessionCore {
+ public:
+  template <class E>
+  CompiledCore(const std::shared_ptr<const ir::Program>& program, const E& executor,
+               const SessionOptions& options, const SessionCore* shared)
+      : SessionCore{program, options, shared},
+        compiled_{program},
+        executable_(Compiler::compile(executor, compiled_)) {}
+
+  auto& executable() { return executable_; }
+
+ private:
+  using Result = typename Compiler::Result;
+
+  void run(const Streams& streams) override { executable_.run(streams); }
+
+  void upload(int variable, void* elements) override {
+    if constexpr (HostExecutable<Result>) {
+      executable_.attach(variable, elements);
+    } else {
+      executable_.write(variable, elements);
+    }
+  }
+
+  void download([[maybe_unused]] int variable, [[maybe_unused]] void* elements) override {
+    if constexpr (!HostExecutable<Result>) executable_.read(variable, elements);
+  }
+
+  std::shared_ptr<const ir::Program> compiled_;
+  Result executable_;
+};
+
+}  // namespace graphdsl::detail

@@ -1,0 +1,211 @@
+#pragma once
+
+#include <graphdsl/runtime/run_buffers.hpp>
+#include <graphdsl/runtime/variables.hpp>
+#include <mutex>
+
+namespace graphdsl {
+
+class AnySession;
+
+struct SessionOptions {
+  std::uint64_t seed = 0;  ///< Of initial values and random ops.
+  /// A session whose variables this one uses too, matched by name.
+  const AnySession* share = nullptr;
+  /// If false, closing forgets what runs have changed since a variable was last read.
+  bool download_on_close = true;
+  /// Whether f64 and i64 host data may feed f32 and i32.
+  bool narrow = true;
+};
+
+namespace detail {
+
+class SessionCore;
+
+/// The variables of the sessions that share them, and the lock by which those take turns.
+struct VariableStore {
+  std::mutex turn;
+  std::map<std::string, Cell, std::less<>> cells;
+  /// The session whose executable is up to date, and which alone may be ahead of the cells.
+  SessionCore* current = nullptr;
+};
+
+/// What every session does, whatever its program and executor. Callers hold `lock()`.
+///
+/// A cell is the device copy of a variable, or mirrors it. A separate host copy only differs from
+/// it after closing without a download, so one is kept only while that can happen.
+class SessionCore {
+ public:
+  SessionCore(std::shared_ptr<const ir::Program> graph, const SessionOptions& options,
+              const SessionCore* shared)
+      : graph_{std::move(graph)},
+        store_{shared != nullptr ? shared->store_ : std::make_shared<VariableStore>()},
+        buffers_{*graph_, options.narrow},
+        options_{options} {
+    const auto turn = lock();
+    if (shared != nullptr) require_sharable();
+    for (const ir::Variable& variable : graph_->variables) add_variable(variable);
+    for (ir::NodeId id = 1; id < graph_->nodes.size(); ++id)
+      if ((*graph_)[id].op == ir::Op::assign) variables_[graph_->index(id)].assigned = true;
+    open(false);
+  }
+  SessionCore(const SessionCore&) = delete;
+  SessionCore& operator=(const SessionCore&) = delete;
+  virtual ~SessionCore() = default;
+
+  std::unique_lock<std::mutex> lock() const { return std::unique_lock{store_->turn}; }
+  const std::shared_ptr<const ir::Program>& graph() const { return graph_; }
+  const SessionOptions& options() const { return options_; }
+  bool is_open() const { return depth_ > 0; }
+
+  /// `may_fail` says that the matching close might be caused by an error.
+  void open(bool may_fail) {
+    if (depth_++ > 0) return;
+    keeps_host_copies_ = may_fail || !options_.download_on_close;
+    settle();
+    refresh_host_copies();
+  }
+
+  void close(bool because_of_error) {
+    if (depth_ == 0 || --depth_ > 0) return;
+    settle();
+    for (Variable& variable : variables_) {
+      const HostTensor host = std::move(variable.host_copy);
+      if (host.data() != nullptr && (because_of_error || !options_.download_on_close))
+        overwrite(variable, host.data());
+    }
+    keeps_host_copies_ = false;
+  }
+
+  RunBuffers& start_run() {
+    if (depth_ == 0) throw Error{"the session is closed; open it before running"};
+    buffers_.clear();
+    return buffers_;
+  }
+
+  void finish_run() {
+    buffers_.seal();
+    if (store_->current != this) take_over();
+    has_run_ = true, host_copies_stale_ = true;
+    buffers_.for_each_batch([this](const Streams& streams) { run(streams); });
+  }
+
+  const Cell& read(int variable) {
+    settle();
+    if (host_copies_stale_) refresh_host_copies();
+    return *variables_[variable].cell;
+  }
+
+  void write(int index, const void* elements) {
+    Variable& variable = variables_[index];
+    settle();
+    overwrite(variable, elements);
+    variable.cell->is_set = true;
+    if (variable.host_copy.data() != nullptr) variable.host_copy = variable.cell->value;
+  }
+
+  /// Hands what this session has learnt to those that share its variables, before it goes.
+  void retire() {
+    if (store_->current != this) return;
+    if (store_.use_count() > 1) settle();
+    store_->current = nullptr;
+  }
+
+ private:
+  struct Variable {
+    Cell* cell;
+    bool assigned = false;
+    std::uint64_t uploaded = 0;
+    HostTensor host_copy = {};
+  };
+
+  virtual void run(const Streams& streams) = 0;
+  virtual void upload(int variable, void* elements) = 0;
+  virtual void download(int variable, void* elements) = 0;
+
+  void require_sharable() const {
+    bool shares_any = false;
+    for (const ir::Variable& variable : graph_->variables) {
+      const auto found = store_->cells.find(graph_->text(variable.name));
+      if (found == store_->cells.end() || variable.role == ir::Role::constant) continue;
+      shares_any = true;
+      if (const TensorType& type = graph_->types[variable.type];
+          type != found->second.value.type()) {
+        throw DataError{message("the variable '", found->first, "' is ", type, " here but ",
+                                found->second.value.type(), " in the session to share with")};
+      }
+    }
+    if (!shares_any)
+      throw DataError{"the session to share with has none of this program's variables"};
+  }
+
+  void add_variable(const ir::Variable& variable) {
+    auto& cells = variable.role == ir::Role::constant ? constants_ : store_->cells;
+    const std::string name{graph_->text(variable.name)};
+    auto found = cells.find(name);
+    if (found == cells.end()) {
+      found = cells
+                  .emplace(name, Cell{initial_value(*graph_, variable, options_.seed),
+                                      variable.init.kind != Init::required})
+                  .first;
+    }
+    variables_.push_back({&found->second});
+  }
+
+  void overwrite(Variable& variable, const void* elements) {
+    std::memmove(variable.cell->value.data(), elements, variable.cell->value.byte_count());
+    ++variable.cell->version;
+    store_->current = nullptr;
+  }
+
+  /// Brings the cells up to date with whichever session ran last.
+  void settle() {
+    SessionCore* runner = store_->current;
+    if (runner == nullptr || !runner->has_run_) return;
+    for (int i = 0; Variable & variable : runner->variables_) {
+      if (variable.assigned) {
+        runner->download(i, variable.cell->value.data());
+        variable.uploaded = ++variable.cell->version;
+      }
+      ++i;
+    }
+    runner->has_run_ = false;
+  }
+
+  void take_over() {
+    settle();
+    Text unset;
+    for (int i = 0; i < graph_->variables.size(); ++i) {
+      Variable& variable = variables_[i];
+      if (!variable.cell->is_set) {
+        unset << (unset.empty() ? "'" : ", '") << graph_->text(graph_->variables[i].name) << "'";
+      } else if (variable.uploaded != variable.cell->version) {
+        upload(i, variable.cell->value.data());
+        variable.uploaded = variable.cell->version;
+      }
+    }
+    if (!unset.empty())
+      throw DataError{message("set or load these variables before running: ", unset)};
+    store_->current = this;
+  }
+
+  void refresh_host_copies() {
+    for (Variable& variable : variables_)
+      if (keeps_host_copies_ && variable.assigned) variable.host_copy = variable.cell->value;
+    host_copies_stale_ = false;
+  }
+
+  std::shared_ptr<const ir::Program> graph_;
+  std::shared_ptr<VariableStore> store_;
+  std::map<std::string, Cell, std::less<>> constants_;
+  std::vector<Variable> variables_;
+  RunBuffers buffers_;
+  SessionOptions options_;
+  int depth_ = 0;
+  bool has_run_ = false;
+  bool keeps_host_copies_ = false;
+  bool host_copies_stale_ = false;
+};
+
+}  // namespace detail
+}  // namespace graphdsl
