@@ -30,9 +30,11 @@ constexpr bool supports(DType dtype) { return dtype != DType::f64 && dtype != DT
 /// share it.
 class Compiled {
  public:
-  explicit Compiled(TileProgram program)
-      : shared_(std::make_shared<const Shared>(std::move(program))) {}
+  Compiled(ir::Program source, TileProgram program)
+      : shared_(std::make_shared<const Shared>(std::move(source), std::move(program))) {}
 
+  /// The program that was compiled, in primitives.
+  [[nodiscard]] const ir::Program& source() const { return shared_->source; }
   [[nodiscard]] const TileProgram& tile_program() const { return shared_->program; }
   [[nodiscard]] const detail::MemoryPlan& memory_plan() const { return shared_->plan; }
 
@@ -89,7 +91,9 @@ class Compiled {
 
  private:
   struct Shared {
-    explicit Shared(TileProgram compiled) : program(std::move(compiled)), plan(program) {}
+    Shared(ir::Program lowered, TileProgram compiled)
+        : source(std::move(lowered)), program(std::move(compiled)), plan(program) {}
+    ir::Program source;
     TileProgram program;
     detail::MemoryPlan plan;
   };
@@ -155,7 +159,7 @@ inline Compiled compile(const ir::Program& program, Target target = mk2,
   if (const auto& run = program.options; run.pipeline) {
     tiles.pipeline_batches = run.accumulation > 1 ? run.accumulation : run.batches_per_run;
   }
-  return Compiled{std::move(tiles)};
+  return Compiled{std::move(lowered), std::move(tiles)};
 }
 
 /// For the result of `gd::capture` or `gd::build`.

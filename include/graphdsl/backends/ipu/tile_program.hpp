@@ -23,6 +23,8 @@ struct Origin {
   int line = 0;
   std::string phase;
   int stage = -1;
+  int scope = 0;
+  ir::NodeId node = 0;
 };
 
 /// A tensor's storage: part p of its mapping is on tile (first_tile + p) mod tiles of one IPU.

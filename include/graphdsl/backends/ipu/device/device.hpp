@@ -3,31 +3,24 @@
 #include <fmt/format.h>
 
 #include <cstring>
-#include <functional>
 #include <graphdsl/backends/ipu/device/vertices.hpp>
 #include <graphdsl/backends/ipu/memory.hpp>
 #include <graphdsl/backends/ipu/tile_program.hpp>
+#include <graphdsl/runtime/check.hpp>
+#include <graphdsl/runtime/executor.hpp>
 #include <span>
 #include <utility>
 #include <vector>
 
 namespace graphdsl::ipu::detail {
 
-/// The host's side of a run.
-struct Host {
-  std::function<const void*(int input)> next_input;
-  std::function<void(int output, const void* slice)> take_output;
-  /// Throws the error for a value that a check rejects.
-  std::function<void(const ir::Check&, i64 value, const Origin&)> reject;
-};
-
 /// IPUs in software. Each tile is a separate, bounded block of memory; a vertex is handed only
 /// bytes of its own tile, and nothing else moves data but exchanges and host copies.
 class Device {
  public:
-  /// Both must outlive the device.
-  Device(const TileProgram& program, const MemoryPlan& plan)
-      : program_(program), plan_(plan), routes_(program.routes.size()) {
+  /// All three must outlive the device. `source` only serves to explain a failed check.
+  Device(const ir::Program& source, const TileProgram& program, const MemoryPlan& plan)
+      : source_(source), program_(program), plan_(plan), routes_(program.routes.size()) {
     // Memory that nothing has written reads as NaN, or as -1.
     for (const MemoryUse& use : plan.tiles) {
       tiles_.emplace_back(std::min(use.total(), program.target.tile_bytes), std::byte{0xFF});
@@ -44,7 +37,11 @@ class Device {
     }
   }
 
-  void run(const Host& host) { run(0, host); }
+  void run(const Streams& streams) {
+    host_inputs_.assign(streams.inputs, streams.inputs + source_.inputs.size());
+    host_outputs_.assign(streams.outputs, streams.outputs + source_.outputs.size());
+    run(0);
+  }
 
   /// From or to a dense row-major tensor on the host.
   void write(BufferId id, const void* host) {
@@ -104,35 +101,39 @@ class Device {
     }
   }
 
-  void run(SequenceId sequence, const Host& host) {
+  void run(SequenceId sequence) {
     for (const Step& step : program_.sequences[sequence]) {
       if (const auto* set = std::get_if<ComputeSet>(&step.action)) {
         try {
           execute(*set);
         } catch (const RejectedValue& rejected) {
-          host.reject(rejected.rule, rejected.value, program_.origins[step.origin]);
+          fail_check(source_, program_.origins[step.origin].node, rejected.value);
         }
       } else if (const auto* exchange = std::get_if<Exchange>(&step.action)) {
         for (const Transfer& transfer : exchange->transfers) execute(transfer);
       } else if (const auto* copy = std::get_if<HostCopy>(&step.action)) {
-        execute(*copy, host);
+        execute(*copy);
       } else if (const auto* loop = std::get_if<Repeat>(&step.action)) {
-        for (i64 i = 0; i < loop->count; ++i) run(loop->body, host);
+        for (i64 i = 0; i < loop->count; ++i) run(loop->body);
       } else if (const auto* branch = std::get_if<If>(&step.action)) {
         const bool taken = memory(branch->predicate, 0)[0] != std::byte{0};
-        run(taken ? branch->then_body : branch->else_body, host);
+        run(taken ? branch->then_body : branch->else_body);
       } else {
-        run(program_.functions[std::get<Call>(step.action).function].body, host);
+        run(program_.functions[std::get<Call>(step.action).function].body);
       }
     }
   }
 
-  void execute(const HostCopy& copy, const Host& host) {
-    if (!copy.to_host) return write(copy.buffer, host.next_input(copy.stream));
+  void execute(const HostCopy& copy) {
     const Buffer& buffer = program_.buffers[copy.buffer];
-    HostTensor slice{{buffer.element, {product(buffer.shape)}}};
-    read(copy.buffer, slice.data());
-    host.take_output(copy.stream, slice.data());
+    const i64 bytes = product(buffer.shape) * size_of(buffer.element);
+    if (copy.to_host) {
+      void*& slice = host_outputs_[copy.stream];
+      read(copy.buffer, std::exchange(slice, static_cast<std::byte*>(slice) + bytes));
+    } else {
+      const void*& slice = host_inputs_[copy.stream];
+      write(copy.buffer, std::exchange(slice, static_cast<const std::byte*>(slice) + bytes));
+    }
   }
 
   void execute(const ComputeSet& set) {
@@ -185,11 +186,14 @@ class Device {
     return schedule;
   }
 
+  const ir::Program& source_;
   const TileProgram& program_;
   const MemoryPlan& plan_;
   std::vector<std::vector<std::byte>> tiles_;
   std::vector<std::vector<PartShape>> parts_;  ///< By mapping.
   std::vector<Schedule> routes_;
+  std::vector<const void*> host_inputs_;  ///< The next slice of each stream.
+  std::vector<void*> host_outputs_;
   Worker worker_;
   std::vector<Operand> inputs_;
   std::vector<const std::byte*> senders_;

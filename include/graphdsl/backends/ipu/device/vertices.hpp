@@ -138,7 +138,6 @@ inline void run_custom(const Custom& kernel, std::span<const Operand> inputs,
 
 /// Thrown by a vertex, for the device to say where in the user's source it comes from.
 struct RejectedValue {
-  ir::Check rule;
   i64 value;
 };
 
@@ -151,7 +150,7 @@ class Worker {
       return run_custom(*custom, inputs, output);
     if (const auto* check = std::get_if<Check>(&kernel)) {
       for (const i64 value : output.loaded<i64>()) {
-        if (!check->rule.accepts(value)) throw RejectedValue{check->rule, value};
+        if (!check->rule.accepts(value)) throw RejectedValue{value};
       }
       return;
     }

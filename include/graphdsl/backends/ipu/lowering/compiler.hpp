@@ -56,7 +56,7 @@ class Compiler {
       emit_.at.origin = static_cast<int>(emit_.program.origins.size());
       emit_.program.origins.push_back(
           {std::string{ir::name_of(node.op)}, std::string{source_.text(scope.module)}, node.file,
-           node.line, std::string{ir::name_of(node.phase)}, scope.stage});
+           node.line, std::string{ir::name_of(node.phase)}, scope.stage, node.scope, id});
       if (ir::is_effect(node.op)) {
         lower_effect(frame, id);
       } else if (ir::is_control_flow(node.op)) {

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <graphdsl/backends/ipu/compiled.hpp>
+#include <graphdsl/backends/ipu/device/device.hpp>
+#include <utility>
+
+namespace graphdsl::ipu {
+
+/// A tile program, loaded on IPUs in software. It is what `session.executable()` gives.
+class Loaded : public Compiled {
+ public:
+  /// Throws OutOfMemory if the program does not fit.
+  explicit Loaded(const Compiled& compiled)
+      : Compiled((compiled.require_fit(), compiled)),
+        device_(source(), tile_program(), memory_plan()) {}
+
+  void run(const Streams& streams) { device_.run(streams); }
+  void write(int variable, const void* elements) {
+    device_.write(tile_program().variables[variable], elements);
+  }
+  void read(int variable, void* elements) {
+    device_.read(tile_program().variables[variable], elements);
+  }
+
+ private:
+  detail::Device device_;
+};
+
+/// The executor that compiles for IPUs and runs the tile program, tile by tile, on the host.
+struct Model {
+  static constexpr std::string_view name = "the IPU";
+
+  Target target = mk2;
+  Options options = {};
+
+  static constexpr bool supports(DType dtype) { return ipu::supports(dtype); }
+
+  [[nodiscard]] Loaded compile(const ir::Program& program) const {
+    return Loaded{ipu::compile(program, target, options)};
+  }
+};
+
+}  // namespace graphdsl::ipu
