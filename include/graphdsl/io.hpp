@@ -2,6 +2,9 @@
 
 // Models in and out. Needs nlohmann-json and protozero.
 
+#include <graphdsl/io/checkpoint.hpp>
 #include <graphdsl/io/dot.hpp>
 #include <graphdsl/io/npy.hpp>
+#include <graphdsl/io/onnx/export.hpp>
+#include <graphdsl/io/onnx/reader.hpp>
 #include <graphdsl/io/safetensors.hpp>

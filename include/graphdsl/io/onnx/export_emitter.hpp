@@ -4,16 +4,20 @@
 
 #include <graphdsl/io/onnx/fields.hpp>
 #include <graphdsl/io/onnx/model.hpp>
-#include <limits>
+#include <graphdsl/io/text.hpp>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
-namespace graphdsl::onnx::detail::exporting {
+namespace graphdsl::onnx {
 
 /// The opset of PopART, where exports keep to the operators and forms that it implements.
 inline constexpr i64 popart_opset = 11;
+
+}  // namespace graphdsl::onnx
+
+namespace graphdsl::onnx::detail::exporting {
 
 /// A tensor in the graph being written.
 struct Value {
@@ -81,7 +85,7 @@ class Emitter {
 
   Value fresh(std::string_view kind, const TensorType& type) {
     while (true) {
-      std::string name = fmt::format("{}/{}_{}", module, kind, names_++);
+      std::string name = fmt::format("{}/{}_{}", io::detail::printable(module), kind, names_++);
       if (!reserved.contains(name)) return {std::move(name), type};
     }
   }

@@ -37,7 +37,7 @@ class Walk {
       : out_{out}, program_{program}, whole_{whole}, outputs_(program.outputs.size()) {
     for (const ir::Variable& variable : program.variables) {
       Fact& fact = variables_.emplace_back(Fact{declared(variable), {}});
-      if (variable.role != ir::Role::internal) continue;
+      if (variable.role <= ir::Role::state) continue;
       fact.obstacles = {
           fmt::format("{}, which is not a weight", io::detail::quote(fact.value.name))};
     }
@@ -252,23 +252,26 @@ class Walk {
   std::vector<std::optional<Fact>> outputs_;
 };
 
-/// Drops the nodes that no output needs, and adds the names that the rest use to `needed`.
-inline void prune(Graph& graph, std::set<std::string>& needed) {
+/// Drops the nodes that no output needs, and returns the names that are used but not computed.
+inline std::set<std::string> prune(Graph& graph) {
+  std::set<std::string> needed;
   for (const ValueInfo& output : graph.outputs) needed.insert(output.name);
   std::vector<Node> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
     if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
+    for (const std::string& name : node->outputs) needed.erase(name);
     needed.insert(node->inputs.begin(), node->inputs.end());
     for (Attribute& each : node->attributes) {
       if (!each.body) continue;
       Graph body = *each.body;
-      prune(body, needed);
+      needed.merge(prune(body));
       each.body = std::make_shared<Graph>(std::move(body));
     }
     kept.push_back(std::move(*node));
   }
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  return needed;
 }
 
 }  // namespace graphdsl::onnx::detail::exporting
