@@ -49,7 +49,7 @@ struct Resources {
 };
 
 struct Task {
-  const ir::Program& program;  ///< It may be gone by the time the step runs.
+  const ir::Program& program;
   ir::NodeId node;
   const Operand* inputs;
   int input_count;

@@ -22,6 +22,7 @@ struct Frame {
   int slot;
   int first_parameter;
   int first_result;
+  int end_slot;  ///< Past all slots that it and its callees use.
   i64 bytes;
 };
 
@@ -31,9 +32,6 @@ struct Arena {
   /// one.
   Vec<Home> homes;
   Vec<Frame> frames;
-  Vec<int> guarded;  ///< The old values of these variables follow frame 0.
-  int slots = 0;
-  i64 bytes = 0;
 };
 
 /// Hands out offsets by best fit.
@@ -92,9 +90,7 @@ class ArenaPlanner {
  public:
   constexpr ArenaPlanner(const ir::Program& program, const Schedule& schedule,
                          const Liveness& liveness)
-      : program_{program}, schedule_{schedule}, lives_{liveness.of_node.data()} {
-    out_.guarded = liveness.guarded;
-  }
+      : program_{program}, schedule_{schedule}, lives_{liveness.of_node.data()} {}
 
   constexpr Arena run() && {
     out_.homes.resize(program_.nodes.size()), homes_ = out_.homes.data();
@@ -106,11 +102,9 @@ class ArenaPlanner {
       if (step.kind == Step::kernel && nodes_[step.node].op == Op::store)
         ++stores_[program_.index(step.node)];
     out_.frames.resize(program_.bodies.size());
-    out_.slots = 1 + program_.variables.size();
+    slots_ = 1 + program_.variables.size();
     for (int body = 0; body < program_.bodies.size(); ++body) plan(body);
-    out_.bytes = out_.frames[0].bytes;
-    for (const int variable : out_.guarded)
-      out_.bytes += aligned(bytes_[program_.variables[variable].type]);
+
     return static_cast<Arena&&>(out_);
   }
 
@@ -119,9 +113,9 @@ class ArenaPlanner {
     Frame& frame = out_.frames[body];
     if (frame.slot != 0) return frame.bytes;
     const ir::Body& source = program_.bodies[body];
-    frame.slot = out_.slots++, frame.first_parameter = out_.slots;
-    for (const NodeId id : source.parameters) homes_[id].slot = out_.slots++;
-    frame.first_result = out_.slots, out_.slots += source.results.size();
+    frame.slot = slots_++, frame.first_parameter = slots_;
+    for (const NodeId id : source.parameters) homes_[id].slot = slots_++;
+    frame.first_result = slots_, slots_ += source.results.size();
     const int first = schedule_.bodies[body];
     const int end = schedule_.bodies[body + 1];
     for (int at = first; at < end; ++at) settle(steps_[at], frame);
@@ -143,6 +137,7 @@ class ArenaPlanner {
         if (const NodeId root = ports[i].root; owned_[root] != 0 && lives_[root].last_use == at)
           memory.give_back(homes_[root].offset, owned_[root]), owned_[root] = 0;
     }
+    frame.end_slot = slots_;
     return frame.bytes = memory.peak();
   }
 
@@ -154,7 +149,7 @@ class ArenaPlanner {
       const Op op = nodes_[root].op;
       if (homes_[root].slot == 0)
         homes_[root].slot = op == Op::assign                       ? 1 + program_.index(root)
-                            : op == Op::constant || op == Op::load ? out_.slots++
+                            : op == Op::constant || op == Op::load ? slots_++
                                                                    : lives_[root].variable;
     }
     const bool stores = step.kind == Step::kernel && nodes_[step.node].op == Op::store &&
@@ -164,7 +159,7 @@ class ArenaPlanner {
     if (homes_[root].slot != 0 || bytes_[nodes_[root].type] != bytes_[nodes_[ports[0].node].type])
       return;
     homes_[root].slot =
-        stores ? homes_[step.node].slot = out_.slots++ : frame.first_result + step.detail;
+        stores ? homes_[step.node].slot = slots_++ : frame.first_result + step.detail;
   }
 
   constexpr void place(NodeId id, int at, int slot, Allocator& memory) {
@@ -201,6 +196,7 @@ class ArenaPlanner {
   const Step* steps_ = schedule_.steps.data();
   const View* ports_ = schedule_.ports.data();
   Arena out_;
+  int slots_ = 0;
   Home* homes_ = nullptr;
   Vec<i64> owned_storage_;
   i64* owned_ = nullptr;  // The bytes of the frame that each node holds at this point.

@@ -19,7 +19,7 @@ struct Groups {
 };
 
 /// Body 0, with the checks that need only integers which are there from the start put first.
-/// Nothing that a run assigns then has to be saved in case one of them fails.
+/// A variable can be updated in place only once no check is left to fail.
 constexpr Vec<NodeId> checks_first(const ir::Program& program) {
   const ir::Node* nodes = program.nodes.data();
   const Vec<NodeId>& order = program.bodies[0].order;
@@ -27,7 +27,7 @@ constexpr Vec<NodeId> checks_first(const ir::Program& program) {
   bool late = false;
   for (const NodeId id : order)
     late = late || (changed && nodes[id].op == Op::check),
-    changed = changed || nodes[id].op == Op::assign;
+    changed = changed || nodes[id].op == Op::update_slice;
   if (!late) return order;
 
   enum State : u8 { fixed, movable, moved };

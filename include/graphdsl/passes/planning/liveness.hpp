@@ -12,13 +12,7 @@ struct Life {
 
 struct Liveness {
   Vec<Life> of_node;
-  /// Variables that a run may write and then fail, so that their old values have to be kept.
-  Vec<int> guarded;
 };
-
-constexpr bool is_update(Op op) {
-  return op == Op::update_slice || op == Op::index_add || op == Op::scatter_add;
-}
 
 /// The bodies that a control-flow node runs. They are the same unless it is a `cond`.
 constexpr ir::Branches callees_of(const ir::Program& program, NodeId id) {
@@ -65,7 +59,7 @@ class LifeFinder {
         lives_[port->root].last_use = at;
     }
     effects_.resize(program_.bodies.size());
-    uses_.resize(program_.variables.size(), {-1, never, never, 0, false});
+    uses_.resize(program_.variables.size(), {-1, never, never, 0});
     for (int body = 0; body < program_.bodies.size(); ++body) visit(body);
     return static_cast<Liveness&&>(out_);
   }
@@ -76,7 +70,7 @@ class LifeFinder {
   /// Those of a body and of all that it runs.
   struct Effects {
     bool known = false;
-    bool can_fail = false;
+
     Vec<int> written;
   };
 
@@ -86,7 +80,6 @@ class LifeFinder {
     int write;
     int access;
     NodeId incoming;  // What the access assigns, if that can live in the variable until it dies.
-    bool guarded;
   };
 
   constexpr void visit(int body) {
@@ -100,7 +93,7 @@ class LifeFinder {
       const auto [one, other] = callees_of(program_, steps_[at].node);
       visit(static_cast<int>(one)), visit(static_cast<int>(other));
     }
-    body_ = body, next_call_ = never;
+    body_ = body, barrier_ = never;
     for (int at = end - 1; at >= first; --at) {
       const Step& step = steps_[at];
       if (step.kind == Step::kernel) kernel(at, step.node);
@@ -114,8 +107,8 @@ class LifeFinder {
   constexpr void kernel(int at, NodeId id) {
     const Op op = nodes_[id].op;
     const View* inputs = ports_ + steps_[at].first_port;
-    if (op == Op::check || op == Op::custom) {
-      effects_[body_].can_fail = true;
+    if (op == Op::check) {
+      barrier_ = at;
     } else if (op == Op::read) {
       Ahead& next = ahead(program_.index(id));
       const int last = lives_[id].last_use;
@@ -131,31 +124,30 @@ class LifeFinder {
                nodes_[inputs[0].root].op == Op::read) {
       const int variable = program_.index(inputs[0].root);
       const Ahead& next = ahead(variable);
-      if (next.incoming == id && next.access < next_call_ &&
+      if (next.incoming == id && next.access < barrier_ &&
           program_.type(id).bytes() == program_.type(inputs[0].root).bytes())
         lives_[id].variable = variable + 1, write(variable, at);
     } else if (ir::is_control_flow(op)) {
       const auto [one, other] = callees_of(program_, id);
       const Effects* called[] = {&effects_[static_cast<int>(one)],
                                  &effects_[static_cast<int>(other)]};
-      if (called[0]->can_fail || called[1]->can_fail) effects_[body_].can_fail = true;
+
       for (const Effects* effects : called)
         for (const int variable : effects->written) write(variable, at);
-      next_call_ = at;
+      barrier_ = at;
     }
   }
 
   constexpr Ahead& ahead(int variable) {
     Ahead& next = uses_.data()[variable];
-    if (next.body != body_) next = {body_, never, never, 0, false};
+    if (next.body != body_) next = {body_, never, never, 0};
     return next;
   }
 
   constexpr Ahead& write(int variable, int at) {
     Ahead& next = ahead(variable);
     if (body_ != 0 && next.write == never) effects_[body_].written.push(variable);
-    if (body_ == 0 && effects_.data()->can_fail && !next.guarded)
-      next.guarded = true, out_.guarded.push(variable);
+
     next.write = next.access = at, next.incoming = 0;
     return next;
   }
@@ -170,7 +162,7 @@ class LifeFinder {
   Vec<Effects> effects_;
   Vec<Ahead> uses_;
   int body_ = 0;
-  int next_call_ = never;
+  int barrier_ = never;  // The next step that may fail, or use variables in a body of its own.
 };
 
 constexpr Liveness find_lives(const ir::Program& program, const Schedule& schedule) {

@@ -17,7 +17,7 @@ enum class Role : u8 {
   absorbed,  ///< A later node's step does its work.
   fused,     ///< An operation of a loop.
   copy,      ///< A view that some kernel cannot read, so a loop writes it out.
-  product,   ///< A matmul, or the last node of its epilogue.
+  product,   ///< A matmul or a channels-last conv, or the last node of its epilogue.
   kernel,    ///< A step of its own.
 };
 
@@ -70,6 +70,10 @@ constexpr Op subject_of(const ir::Program& program, NodeId id) {
 
 /// Whether no work is moved across `op`, which would keep its operands alive for longer.
 constexpr bool is_heavy(Op op) { return op >= Op::matmul; }
+
+constexpr bool is_update(Op op) {
+  return op == Op::update_slice || op == Op::index_add || op == Op::scatter_add;
+}
 
 /// Row-major strides for a dense view.
 constexpr Layout layout_of(const View& view, const Shape& shape, const Vec<Layout>& layouts) {
@@ -137,10 +141,11 @@ class ViewFinder {
     for (int i = 0; i < nodes_[id].operands.count; ++i)
       if (!(op == Op::matmul || attends) || !has_rows(operands[i], !attends)) densify(operands[i]);
     if (op == Op::check) views_[id] = settled(views_[operands[0]]), views_[id].node = id;
-    views_[id].role = op == Op::matmul ? Role::product : Role::kernel;
-    if (op == Op::matmul) found_.products.push({id, id, 0, 0, false});
+    const bool multiplies = op == Op::matmul || op == Op::conv;
+    views_[id].role = multiplies ? Role::product : Role::kernel;
+    if (multiplies) found_.products.push({id, id, 0, 0, false});
     const DType dtype = types_[nodes_[id].type].dtype;
-    if (is_heavy(op)) tip_ = op == Op::matmul && fuse_ && is_float(dtype) ? id : 0;
+    if (is_heavy(op)) tip_ = multiplies && fuse_ && is_float(dtype) ? id : 0;
   }
 
   constexpr void densify(NodeId id) {

@@ -34,7 +34,7 @@ struct Piece {
   GRAPHDSL_INLINE V operator()(const T* row) const { return load_some<Tag>(row + at, count); }
   GRAPHDSL_INLINE void store(T* row, const V& x) const { store_some(row + at, x, count); }
   /// `x`, with `other` in the lanes past the end of the row.
-  GRAPHDSL_INLINE V inside(const V& x, const V& other = {}) const {
+  GRAPHDSL_INLINE V inside(const V& x, const V& other = V{}) const {
     return select(V::first(count), x, other);
   }
 };

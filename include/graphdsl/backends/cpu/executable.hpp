@@ -1,0 +1,217 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/library.hpp>
+#include <graphdsl/backends/cpu/loops/loop.hpp>
+#include <graphdsl/backends/cpu/steps/transfers.hpp>
+#include <memory>
+#include <new>
+
+#if defined(__linux__)
+#include <sched.h>
+#endif
+
+namespace graphdsl::cpu {
+namespace detail {
+
+/// Sees each step as it is bound, and may put another around it.
+class Probe {
+ public:
+  /// For a loop, the task's node only has its shape.
+  virtual Step watch(Step step, const Task& task, const planning::Step& planned,
+                     const planning::Plan& plan) = 0;
+
+ protected:
+  ~Probe() = default;
+};
+
+inline int usable_cores() {
+#if defined(__linux__)
+  if (cpu_set_t cores; sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return static_cast<int>(most(std::thread::hardware_concurrency(), 1));
+}
+
+struct Settings {
+  int threads;
+  Isa isa;
+  bool flush_denormals;
+  Probe* probe;
+};
+
+/// Binds the steps of a plan to kernels and to addresses.
+class Linker {
+ public:
+  Linker(const ir::Program& program, const planning::Plan& plan, const Library& library,
+         Bodies& bodies, Transfers& transfers)
+      : program_{program}, plan_{plan}, library_{library}, bodies_{bodies}, transfers_{transfers} {}
+
+  void link(Probe* probe) {
+    const planning::Schedule& schedule = plan_.schedule;
+    bodies_.steps.reserve(schedule.steps.size() + program_.outputs.size());
+    for (int body = 0; body < program_.bodies.size(); ++body) {
+      bodies_.starts.push(bodies_.steps.size());
+      const planning::Step* const first = schedule.steps.data() + schedule.bodies[body];
+      const planning::Step* const end = schedule.steps.data() + schedule.bodies[body + 1];
+      for (const planning::Step* planned = first; planned != end; ++planned) {
+        const int slot = plan_.arena.homes[planned->node].slot;
+        if (program_[planned->node].op == Op::store && slot != 0)
+          bodies_.steps.push(
+              transfers_.bind_destination(program_.index(planned->node), bodies_.slots[slot]));
+      }
+      for (const planning::Step* planned = first; planned != end; ++planned) {
+        const Task task = task_of(*planned);
+        Step step = bind(*planned, task, plan_.arena.frames[body]);
+        if (step && probe != nullptr) step = probe->watch(std::move(step), task, *planned, plan_);
+        if (step) bodies_.steps.push(std::move(step));
+      }
+    }
+    bodies_.starts.push(bodies_.steps.size());
+  }
+
+ private:
+  Task task_of(const planning::Step& step) {
+    operands_.clear();
+    for (int i = 0; i < step.inputs + step.outputs; ++i) {
+      const planning::View& view = plan_.schedule.ports[step.first_port + i];
+      // An assign has no type of its own.
+      const bool assigns = program_[view.node].op == Op::assign;
+      const TensorType& type = program_.type(assigns ? program_.operand(view.node, 0) : view.node);
+      Address at = bodies_.address_of(plan_.arena.homes[view.root]);
+      at.offset += view.offset * size_of(type.dtype);
+      operands_.push(
+          {at, type.dtype, type.shape, planning::layout_of(view, type.shape, plan_.layouts)});
+    }
+    return {program_,
+            step.node,
+            operands_.data(),
+            step.inputs,
+            operands_.data() + step.inputs,
+            step.outputs,
+            step.kind == planning::Step::product && step.detail != 0,
+            bodies_.resources};
+  }
+
+  Step bind(const planning::Step& step, const Task& task, const planning::Frame& frame) {
+    const Op op = program_[step.node].op;
+    if (step.kind == planning::Step::loop) {
+      if (step.outputs == 0) return {};
+      const Recipe recipe{plan_.schedule.words.data() + step.detail};
+      return Loop{task, recipe, library_.loop(recipe, step.detail, bodies_.resources.workers.isa)};
+    }
+    if (step.kind == planning::Step::result)
+      return bind_copy(bodies_.address_of({frame.first_result + step.detail, 0}), task.inputs[0].at,
+                       task.inputs[0].bytes());
+    if (op == Op::read)
+      return bind_copy(task.outputs[0].at, bodies_.address_of({1 + program_.index(step.node), 0}),
+                       task.outputs[0].bytes());
+    if (op == Op::assign)
+      return bind_copy(task.outputs[0].at, task.inputs[0].at, task.inputs[0].bytes());
+    if (op == Op::load)
+      return transfers_.bind_load(task, bodies_.slots[plan_.arena.homes[step.node].slot]);
+    if (op == Op::store) return transfers_.bind_store(task);
+    if (op == Op::check) return bind_check(task);
+    if (ir::is_control_flow(op)) return library_.control(task, plan_.arena, bodies_);
+    const KernelKey key = key_of(program_, step.node);
+    if (const Binder binder = library_.kernel(key)) return binder(task);
+    throw UnsupportedError{
+        graphdsl::detail::message("the cpu executor has no ", name_of(key.op), " for ", key.dtype,
+                                  graphdsl::detail::where(program_[step.node].site()))};
+  }
+
+  const ir::Program& program_;
+  const planning::Plan& plan_;
+  const Library& library_;
+  Bodies& bodies_;
+  Transfers& transfers_;
+  ir::Vec<Operand> operands_;
+};
+
+}  // namespace detail
+
+/// A program that is ready to run, with its threads and all the memory that it will need.
+class Executable {
+ public:
+  [[gnu::noinline]] Executable(const ir::Program& program, const planning::Plan& plan,
+                               const detail::Library& library, const detail::Settings& settings)
+      : state_{new State{program, settings}} {
+    detail::Bodies& bodies = state_->bodies;
+    bodies.resources.workers = {settings.isa, settings.threads > 1 ? &state_->pool : nullptr};
+    int slots = 0;
+    for (const planning::Frame& frame : plan.arena.frames)
+      slots = frame.end_slot > slots ? frame.end_slot : slots;
+    bodies.slots.resize(slots);
+    detail::Linker{program, plan, library, bodies, state_->transfers}.link(settings.probe);
+    allocate(program, plan);
+  }
+
+  /// Keeps the program that it was made from, for the messages of failed checks.
+  void own(std::unique_ptr<ir::Program> program) {
+    program->data = {};
+    state_->rewritten = std::move(program);
+  }
+
+  /// The variable lives at `memory` from now on.
+  void attach(int variable, void* memory) {
+    state_->bodies.slots[1 + variable] = static_cast<std::byte*>(memory);
+  }
+
+  void run(const Streams& streams) {
+    state_->transfers.start(streams);
+    if (!state_->flush_denormals) return state_->bodies.run(0);
+    const detail::FlushDenormals flushing;
+    state_->bodies.run(0);
+  }
+
+ private:
+  static constexpr std::align_val_t alignment{planning::alignment};
+
+  /// Steps point into this, so it stays where it is when an Executable moves.
+  struct State {
+    State(const ir::Program& program, const detail::Settings& settings)
+        : pool{settings.threads}, flush_denormals{settings.flush_denormals}, transfers{program} {}
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    ~State() { ::operator delete(memory, alignment); }
+
+    detail::ThreadPool pool;
+    bool flush_denormals;
+    detail::Bodies bodies;
+    detail::Transfers transfers;
+    void* memory = nullptr;
+    std::unique_ptr<ir::Program> rewritten;
+  };
+
+  /// The arena, the constants, the workspace and the threads' scratch are one block.
+  void allocate(const ir::Program& program, const planning::Plan& plan) {
+    using planning::aligned;
+    detail::Bodies& bodies = state_->bodies;
+    detail::Resources& resources = bodies.resources;
+    const auto is_constant = [&](ir::NodeId id) {
+      return program[id].op == ir::Op::constant && plan.arena.homes[id].slot != 0;
+    };
+    const i64 workspace = aligned(static_cast<i64>(resources.workspace_bytes));
+    i64 bytes = plan.arena_bytes() + workspace +
+                static_cast<i64>(resources.workers.scratch_bytes) * resources.workers.threads();
+    for (ir::NodeId id = 0; id < program.nodes.size(); ++id)
+      if (is_constant(id)) bytes += aligned(program.type(id).bytes());
+    state_->memory = ::operator new(static_cast<std::size_t>(bytes), alignment, std::nothrow);
+    if (state_->memory == nullptr)
+      throw Error{graphdsl::detail::message("the cpu executor cannot allocate ", bytes,
+                                            " bytes for this program")};
+
+    auto* next = static_cast<std::byte*>(state_->memory);
+    bodies.slots[plan.arena.frames[0].slot] = next, next += plan.arena_bytes();
+    for (ir::NodeId id = 0; id < program.nodes.size(); ++id) {
+      if (!is_constant(id)) continue;
+      const auto* data = reinterpret_cast<const std::byte*>(program.data.data()) +
+                         program.attributes<ir::Data>(id).offset;
+      detail::move_bytes(next, data, program.type(id).bytes());
+      bodies.slots[plan.arena.homes[id].slot] = next, next += aligned(program.type(id).bytes());
+    }
+    resources.workspace = next, resources.workers.scratch = next + workspace;
+  }
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace graphdsl::cpu

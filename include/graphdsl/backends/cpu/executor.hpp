@@ -1,0 +1,76 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/executable.hpp>
+#include <graphdsl/backends/cpu/prepare.hpp>
+
+namespace graphdsl::cpu {
+
+/// The default executor: fused vector loops and blocked kernels on a pool of threads, in one arena.
+struct Executor {
+  int threads = 0;       ///< 0 is one for each core that this process may use.
+  Isa isa = best_isa();  ///< The widest instructions to use, if the processor has them.
+  bool flush_denormals = true;
+
+  static constexpr std::string_view name = "cpu";
+  static constexpr bool supports(ir::Op op) { return !ir::is_collective(op); }
+
+  /// Interprets the fused loops. It is a template so that only its callers compile every kernel.
+  template <class Kernels = detail::WholeLibrary<>>
+  Executable compile(const ir::Program& program) const;
+
+  /// Compiles one loop for each distinct fused group, and only the kernels that `P` uses.
+  template <const ir::Program& P>
+  Executable compile() const;
+};
+
+namespace detail {
+
+inline Settings settings_of(const Executor& executor, Probe* probe = nullptr) {
+  if (executor.threads < 0) {
+    throw Error{graphdsl::detail::message("the cpu executor cannot have ", executor.threads,
+                                          " threads; 0 means one for each core")};
+  }
+  return {executor.threads > 0 ? executor.threads : usable_cores(),
+          executor.isa < best_isa() ? executor.isa : best_isa(), executor.flush_denormals, probe};
+}
+
+/// Without `fuse`, each node is a step of its own.
+template <class Kernels>
+Executable compile_built(const ir::Program& source, const Settings& settings, bool fuse) {
+  auto copy = std::make_unique<ir::Program>();
+  const ir::Program& program = prepare(source, *copy);
+  Executable executable{program, planning::make_plan(program, fuse), Kernels::library, settings};
+  executable.own(std::move(copy));
+  return executable;
+}
+
+template <const ir::Program& P>
+Executable compile_captured(const Settings& settings) {
+  return {prepared<P>(), planning::plan_of<prepared<P>()>, library_of<prepared<P>()>, settings};
+}
+
+}  // namespace detail
+
+template <class Kernels>
+Executable Executor::compile(const ir::Program& program) const {
+  return detail::compile_built<Kernels>(program, detail::settings_of(*this), true);
+}
+
+template <const ir::Program& P>
+Executable Executor::compile() const {
+  return detail::compile_captured<P>(detail::settings_of(*this));
+}
+
+/// The memory in which a run keeps its intermediate values. Variables, constants, the host's
+/// buffers and each thread's scratch are not in it. For a captured program it is a constant.
+template <class Program>
+constexpr i64 arena_bytes(const Program& program) {
+  if constexpr (std::is_empty_v<Program>) {
+    return planning::plan_of<detail::prepared<Program::graph()>()>.arena_bytes();
+  } else {
+    ir::Program copy;
+    return planning::make_plan(detail::prepare(program.graph(), copy)).arena_bytes();
+  }
+}
+
+}  // namespace graphdsl::cpu

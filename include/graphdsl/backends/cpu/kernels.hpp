@@ -1,0 +1,94 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/attention_step.hpp>
+#include <graphdsl/backends/cpu/dense/window_steps.hpp>
+#include <graphdsl/backends/cpu/steps/indexing.hpp>
+#include <graphdsl/backends/cpu/steps/matmul.hpp>
+#include <graphdsl/backends/cpu/steps/rows.hpp>
+#include <graphdsl/backends/cpu/steps/sources.hpp>
+
+// Which ops have a kernel of their own, and which that is.
+
+namespace graphdsl::cpu::detail {
+
+/// Whether a composite, or its pullback, stays in the program. The others are lowered.
+constexpr bool keeps_composite(const ir::Program& program, ir::NodeId id) {
+  const Op op = planning::subject_of(program, id);
+  if (op == Op::gelu || op == Op::max_pool || op == Op::sum_pool) return true;
+  if (op == Op::attention) return attention_has_kernel(program, id);
+  if (op < Op::softmax || op > Op::normalize) return false;
+  const Shape& shape = program.shape(program.operand(id, 0));
+  if (shape[-1] > longest_row) return false;
+  return op == Op::normalize || (program[id].op == op && program.index(id) == shape.count - 1);
+}
+
+/// Names a kernel. A captured program compiles only those that it has keys for.
+struct KernelKey {
+  Op op;
+  bool pullback;
+  DType dtype;
+
+  friend constexpr bool operator==(const KernelKey&, const KernelKey&) = default;
+};
+
+/// Ops that only move elements have one kernel for all dtypes, which is filed under f32.
+constexpr bool only_moves(Op op) {
+  return op == Op::concat || op == Op::index_select || op == Op::gather || op == Op::slice_at ||
+         op == Op::update_slice || op == Op::custom;
+}
+
+constexpr KernelKey key_of(const ir::Program& program, ir::NodeId id) {
+  const Op op = planning::subject_of(program, id);
+  const bool pullback = program[id].op == Op::pullback;
+  return {op, pullback, only_moves(op) ? DType::f32 : program.type(pullback ? id + 1 : id).dtype};
+}
+
+/// The kernel of `op` for elements of T, or null.
+template <Op op, bool pullback, class T>
+constexpr Binder binder_of() {
+  constexpr bool real = std::is_floating_point_v<T>;
+  constexpr bool wide = real || std::is_same_v<T, i64>;
+  // clang-format off
+  if constexpr (real && op == Op::attention) return &bind_attention<T, pullback>;
+  else if constexpr (real && op == Op::max_pool) return &bind_pool<T, pullback ? PoolPass::max_gradient : PoolPass::max>;
+  else if constexpr (real && op == Op::sum_pool) return &bind_pool<T, pullback ? PoolPass::sum_gradient : PoolPass::sum>;
+  else if constexpr (pullback) {
+    if constexpr (real && op == Op::normalize) return &bind_rows<NormalizeGradientRow, T>;
+  }
+  else if constexpr (op == Op::iota) return &bind_iota<T>;
+  else if constexpr (op == Op::random) return &bind_random<f32>;
+  else if constexpr (op == Op::custom) return &bind_custom;
+  else if constexpr (op == Op::concat) return &bind_concat;
+  else if constexpr (op == Op::index_select || op == Op::gather) return &bind_gather;
+  else if constexpr (op == Op::slice_at) return &bind_slice_at;
+  else if constexpr (op == Op::update_slice) return &bind_update_slice;
+  else if constexpr (wide && (op == Op::index_add || op == Op::scatter_add)) return &bind_scatter<T>;
+  else if constexpr (wide && op == Op::cumsum) return &bind_cumsum<T>;
+  else if constexpr (wide && op == Op::matmul) return &bind_matmul<T>;
+  else if constexpr (real && op == Op::conv) return &bind_conv<T, ConvPass::forward>;
+  else if constexpr (real && op == Op::conv_input_grad) return &bind_conv<T, ConvPass::input_gradient>;
+  else if constexpr (real && op == Op::conv_weight_grad) return &bind_conv<T, ConvPass::weight_gradient>;
+  else if constexpr (real && op == Op::softmax) return &bind_rows<SoftmaxRow<false>, T>;
+  else if constexpr (real && op == Op::log_softmax) return &bind_rows<SoftmaxRow<true>, T>;
+  else if constexpr (real && op == Op::softmax_grad) return &bind_rows<SoftmaxGradientRow<false>, T>;
+  else if constexpr (real && op == Op::log_softmax_grad) return &bind_rows<SoftmaxGradientRow<true>, T>;
+  else if constexpr (real && op == Op::normalize) return &bind_rows<NormalizeRow, T>;
+  // clang-format on
+  return nullptr;
+}
+
+/// For a program that is known only at run time: this compiles every kernel.
+template <int... ops>
+Binder any_binder(const KernelKey& key, std::integer_sequence<int, ops...>) {
+  return visit_dtype(key.dtype, [&]<class T>(T) -> Binder {
+    if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, i64>) {
+      static constexpr Binder binders[][2] = {{binder_of<static_cast<Op>(ops), false, T>(),
+                                               binder_of<static_cast<Op>(ops), true, T>()}...};
+      return binders[static_cast<int>(key.op)][key.pullback];
+    } else {
+      return key.op == Op::iota ? &bind_iota<T> : nullptr;
+    }
+  });
+}
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/kernels.hpp>
+#include <graphdsl/backends/cpu/loops/compiled.hpp>
+#include <graphdsl/backends/cpu/loops/interpreted.hpp>
+#include <graphdsl/backends/cpu/steps/control.hpp>
+
+namespace graphdsl::cpu::detail {
+
+/// The code that a program may be bound to. Only what a library names is compiled.
+struct Library {
+  /// For the recipe that starts at `start` among the plan's words.
+  LoopKernels (*loop)(Recipe recipe, int start, Isa isa);
+  Binder (*kernel)(const KernelKey& key);
+  Step (*control)(const Task& task, const planning::Arena& arena, Bodies& bodies);
+};
+
+/// Every kernel, and the interpreter for loops. A template, so that only its users compile it.
+template <class Single = f32, class Double = f64, class Integer = i64>
+struct WholeLibrary {
+  static LoopKernels loop(Recipe recipe, int, Isa isa) {
+    return recipe.lane() == DType::f32   ? interpreted_kernels<Single>(isa)
+           : recipe.lane() == DType::f64 ? interpreted_kernels<Double>(isa)
+                                         : interpreted_kernels<Integer>(isa);
+  }
+  static Binder kernel(const KernelKey& key) {
+    return any_binder(key,
+                      std::make_integer_sequence<int, ir::op_count * std::is_scalar_v<Single>>{});
+  }
+  static constexpr Library library{&loop, &kernel, &bind_control};
+};
+
+/// Whether the executable binds a kernel step itself, since it moves data in or out.
+constexpr bool is_transfer(Op op) { return op >= Op::read && op <= Op::check; }
+
+/// What a captured program uses.
+struct Needs {
+  KernelKey keys[4 * ir::op_count]{};
+  int key_count = 0;
+  unsigned dtypes = 0;
+  bool control = false;
+
+  constexpr Needs(const ir::Program& program, const planning::Plan& plan) {
+    for (const TensorType& type : program.types) dtypes |= bit_of(type.dtype);
+    for (const planning::Step& step : plan.schedule.steps) {
+      const Op op = program.nodes.data()[step.node].op;
+      if (step.kind == planning::Step::loop || step.kind == planning::Step::result ||
+          is_transfer(op))
+        continue;
+      control = control || ir::is_control_flow(op);
+      if (ir::is_control_flow(op)) continue;
+      keys[key_count] = key_of(program, step.node);
+      int found = 0;
+      while (keys[found] != keys[key_count]) ++found;
+      key_count += found == key_count;
+    }
+  }
+};
+
+/// The kernels that the program uses, and one compiled loop for each of its recipes.
+template <const ir::Program& P>
+struct LibraryOf {
+  static constexpr const planning::Plan& plan = planning::plan_of<P>;
+  static constexpr Needs needs{P, plan};
+
+  template <int Start, int... I>
+  static constexpr auto compiled(std::integer_sequence<int, I...>) {
+    return &compiled_kernels<needs.dtypes, plan.schedule.words[Start + I]...>;
+  }
+  template <int Start>
+  static constexpr auto compiled_at = compiled<Start>(
+      std::make_integer_sequence<int, Recipe{plan.schedule.words.data() + Start}.size()>{});
+
+  template <int... I>
+  static LoopKernels loop(Recipe, int start, Isa isa) {
+    static constexpr LoopKernels (*makers[])(Isa) = {compiled_at<plan.schedule.recipes[I]>...,
+                                                     nullptr};
+    return makers[plan.schedule.recipes.find(start)](isa);
+  }
+
+  template <int... I>
+  static Binder kernel(const KernelKey& key) {
+    static constexpr Binder binders[] = {
+        binder_of<needs.keys[I].op, needs.keys[I].pullback,
+                  graphdsl::detail::ElementOf<needs.keys[I].dtype>>()...,
+        nullptr};
+    int found = 0;
+    while (found < needs.key_count && needs.keys[found] != key) ++found;
+    return binders[found];
+  }
+
+  template <int... Loops, int... Kernels>
+  static constexpr Library assemble(std::integer_sequence<int, Loops...>,
+                                    std::integer_sequence<int, Kernels...>) {
+    return {&loop<Loops...>, &kernel<Kernels...>, needs.control ? &bind_control : nullptr};
+  }
+};
+
+template <const ir::Program& P>
+inline constexpr Library library_of = LibraryOf<P>::assemble(
+    std::make_integer_sequence<int, planning::plan_of<P>.schedule.recipes.size()>{},
+    std::make_integer_sequence<int, LibraryOf<P>::needs.key_count>{});
+
+}  // namespace graphdsl::cpu::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/dense/channels_last.hpp>
+#include <graphdsl/backends/cpu/kernels.hpp>
+#include <graphdsl/backends/cpu/widen.hpp>
+#include <graphdsl/ir/freeze.hpp>
+#include <graphdsl/passes/lower.hpp>
+
+// Rewrites a program into one that has a kernel or a loop for every node.
+
+namespace graphdsl::cpu::detail {
+
+constexpr bool needs_lowering(const ir::Program& program) {
+  const ir::Node* nodes = program.nodes.data();
+  for (ir::NodeId id = 1, end = program.nodes.size(); id < end; ++id)
+    if (nodes[id].op >= Op::add_n && !keeps_composite(program, id)) return true;
+  return false;
+}
+
+constexpr ir::Program lowered(const ir::Program& source) {
+  ir::Program program = source;
+  ir::Builder builder{program};
+  passes::lower(builder, keeps_composite);
+  return program;
+}
+
+struct Rewrite {
+  bool (*is_needed)(const ir::Program&);
+  ir::Program (*apply)(const ir::Program&);
+};
+
+inline constexpr Rewrite rewrites[] = {{needs_lowering, lowered},
+                                       {has_convolution, with_channels_last},
+                                       {has_narrow_kernels, with_wide_kernels}};
+inline constexpr int rewrite_count = sizeof rewrites / sizeof(Rewrite);
+
+/// `program` itself if it needs no rewriting, and otherwise `copy`.
+constexpr const ir::Program& prepare(const ir::Program& program, ir::Program& copy) {
+  const ir::Program* current = &program;
+  for (const Rewrite& rewrite : rewrites)
+    if (rewrite.is_needed(*current)) copy = rewrite.apply(*current), current = &copy;
+  return *current;
+}
+
+template <const ir::Program& P, int Index>
+struct Rewritten {
+  static constexpr ir::Program start() { return rewrites[Index].apply(P); }
+  static constexpr void write(ir::Builder&) {}
+};
+
+/// The same during compilation, one evaluation for each rewrite.
+template <const ir::Program& P, int First = 0>
+constexpr const ir::Program& prepared() {
+  if constexpr (First == rewrite_count) {
+    return P;
+  } else if constexpr (rewrites[First].is_needed(P)) {
+    return prepared<ir::frozen<Rewritten<P, First>>, First + 1>();
+  } else {
+    return prepared<P, First + 1>();
+  }
+}
+
+}  // namespace graphdsl::cpu::detail

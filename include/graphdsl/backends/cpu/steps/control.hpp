@@ -1,0 +1,99 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/task.hpp>
+#include <graphdsl/passes/planning/plan.hpp>
+
+// Calls, loops and conds. Each body is bound once, and is given its operands by pointing its slots.
+
+namespace graphdsl::cpu::detail {
+
+/// The steps of all bodies, and the table of pointers that their addresses go through.
+struct Bodies {
+  Resources resources;
+  ir::Vec<std::byte*> slots;
+  ir::Vec<Step> steps;
+  ir::Vec<int> starts;
+
+  void run(int body) const {
+    const Step* const end = steps.data() + starts[body + 1];
+    for (const Step* step = steps.data() + starts[body]; step != end; ++step) (*step)(resources);
+  }
+  [[nodiscard]] Address address_of(const planning::Home& home) const {
+    return {slots.data() + home.slot, home.offset};
+  }
+};
+
+/// A call is a loop of one turn that carries and slices nothing, and a cond chooses between two.
+class ControlStep {
+ public:
+  ControlStep(const Task& task, const planning::Arena& arena, Bodies& bodies)
+      : bodies_{&bodies}, room_{bodies.address_of(arena.homes[task.node])} {
+    const Op op = task.program[task.node].op;
+    const auto [one, other] = planning::callees_of(task.program, task.node);
+    callees_[0] = {static_cast<int>(one), arena.frames[static_cast<int>(one)]};
+    callees_[1] = {static_cast<int>(other), arena.frames[static_cast<int>(other)]};
+    const bool loops = op == Op::repeat || op == Op::scan;
+    loop_ = loops ? task.attributes<ir::Loop>() : ir::Loop{one, 1, 0, 0, 0};
+    if (op == Op::cond) condition_ = task.inputs[0].at;
+    const Index turns = most(loop_.count, 1);
+    for (int i = op == Op::cond; i < task.input_count; ++i) {
+      const bool sliced = i >= loop_.carried && i < loop_.carried + loop_.sliced;
+      arguments_.push({task.inputs[i].at, sliced ? task.inputs[i].bytes() / turns : 0});
+    }
+    for (int i = 0; i < task.output_count; ++i)
+      results_.push(
+          {task.outputs[i].at, task.outputs[i].bytes() / (i < loop_.carried ? 1 : turns)});
+  }
+
+  void operator()(const Resources&) const {
+    const Callee& callee = callees_[condition_.base != nullptr && !*condition_.get<bool>()];
+    std::byte** const slots = bodies_->slots.data();
+    std::byte** const parameters = slots + callee.frame.first_parameter;
+    std::byte** const results = slots + callee.frame.first_result;
+    const auto carried = static_cast<int>(loop_.carried);
+    for (int i = 0; i < carried; ++i) {
+      results[i] = arguments_[i].at.get();
+      if (loop_.count == 0) move_bytes(results_[i].at.get(), results[i], results_[i].bytes);
+    }
+    for (Index turn = 0, left = loop_.count; left > 0; ++turn, --left) {
+      const Index position = loop_.reversed != 0 ? left - 1 : turn;
+      // What is carried alternates between spare room and its result, where the last turn leaves
+      // it.
+      std::byte* spare = room_.get();
+      for (int i = 0; i < carried; spare += planning::aligned(results_[i++].bytes)) {
+        parameters[i] = results[i];
+        results[i] = left % 2 == 0 ? spare : results_[i].at.get();
+      }
+      for (int i = carried; i < arguments_.size(); ++i)
+        parameters[i] = arguments_[i].at.get() + position * arguments_[i].bytes;
+      for (int i = carried; i < results_.size(); ++i)
+        results[i] = results_[i].at.get() + position * results_[i].bytes;
+      slots[callee.frame.slot] = spare;
+      bodies_->run(callee.body);
+    }
+  }
+
+ private:
+  struct Callee {
+    int body;
+    planning::Frame frame;
+  };
+  struct Slices {
+    Address at;
+    Index bytes;
+  };
+
+  Bodies* bodies_;
+  Address room_;
+  Address condition_;
+  Callee callees_[2]{};
+  ir::Loop loop_{};
+  ir::Vec<Slices> arguments_;
+  ir::Vec<Slices> results_;
+};
+
+inline Step bind_control(const Task& task, const planning::Arena& arena, Bodies& bodies) {
+  return ControlStep{task, arena, bodies};
+}
+
+}  // namespace graphdsl::cpu::detail
