@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <fstream>
-#include <graphdsl/graphdsl.hpp>
+#include <graphdsl/dsl/capture.hpp>
 #include <graphdsl/ipu.hpp>
 #include <map>
 #include <string>
