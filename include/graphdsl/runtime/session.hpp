@@ -59,10 +59,10 @@ class Session : public detail::SessionOn<Program, E> {
   /// Takes a `feed` for each input, and a `fetch` for any output.
   template <detail::Bound... Bindings>
   auto run(Bindings&&... bindings) {
+    using Check = detail::RunCheck<Program, std::remove_cvref_t<Bindings>...>;
     if constexpr (!(detail::NamedInType<Bindings> && ...)) {
       return AnySession::run(bindings...);
-    } else if constexpr (using Check = detail::RunCheck<Program, std::remove_cvref_t<Bindings>...>;
-                         Check::verdict.failed) {
+    } else if constexpr (Check::verdict.failed) {
       return detail::refuse(detail::Reason<Check>{}), detail::Reported{};
     } else {
       typename detail::ResultsFor<Program, std::integer_sequence<int>,

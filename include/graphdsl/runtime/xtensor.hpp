@@ -60,9 +60,10 @@ struct Host {
     if constexpr (rank == 0) {
       return {};
     } else {
+      constexpr Shape extents = Type.shape;  // Clang 16 cannot index `Type` itself at run time.
       typename Value::shape_type shape;
       for (std::size_t axis = 0; axis < rank; ++axis)
-        shape[axis] = static_cast<std::size_t>(Type.shape.extents[axis]);
+        shape[axis] = static_cast<std::size_t>(extents[static_cast<i64>(axis)]);
       return Value(shape);
     }
   }

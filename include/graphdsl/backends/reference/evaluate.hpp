@@ -31,7 +31,7 @@ struct Evaluation {
   Shape shape = program.shape(id);
 
   Values<W> operand(std::size_t i) const { return widened<W>(*operands[i]); }
-  Values<W> spread(std::size_t i) const { return broadcast(operand(i), shape); }
+  Values<W> spread(std::size_t i) const { return detail::broadcast(operand(i), shape); }
   i64 axis() const { return program.index(id); }
 
   Position position() const {

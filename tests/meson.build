@@ -1,0 +1,11 @@
+subdir('support')
+
+# Tests mostly trace small graphs and call executors that are optimized already.
+unoptimized = ['optimization=0']
+test_settings = {'workdir': meson.project_source_root(), 'timeout': 600}
+
+foreach folder : ['spine', 'optim', 'ops', 'flow', 'passes', 'dense', 'cpu', 'ipu', 'io', 'onnx', 'mpi', 'poplar', 'compile_fail']
+  if import('fs').exists(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach

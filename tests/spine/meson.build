@@ -1,0 +1,7 @@
+spine_test = executable(
+  'spine_test',
+  files('scenarios_test.cpp', 'session_test.cpp', 'typed_test.cpp'),
+  dependencies: backends_dep,
+  override_options: unoptimized,
+)
+test('spine', spine_test, kwargs: test_settings)

@@ -1,0 +1,7 @@
+#include <graphdsl/backends/reference/executor.hpp>
+#include <support/register.hpp>
+
+namespace gd = graphdsl;
+
+[[maybe_unused]] static const bool registered =
+    gd::testing::register_backend("reference", [] { return gd::reference::Executor{}; });
