@@ -146,6 +146,8 @@ struct MultiplyDots {
     const Dots<T> d = *dots;
     const int rest = static_cast<int>(d.depth % V::lanes);
     const Index whole = d.depth - rest;
+    // Hardware prefetches neighbouring rows poorly when they are read side by side.
+    const bool distant = d.columns * d.depth >= 1 << 17;
     for (Index j = 0; j < d.columns; j += group) {
       const int count = static_cast<int>(least(group, d.columns - j));
       const T* b[group];
@@ -158,6 +160,9 @@ struct MultiplyDots {
           const V left = V::load(a + k);
           GRAPHDSL_UNROLLED
           for (int g = 0; g < group; ++g) sums[g] = fma(left, V::load(b[g] + k), sums[g]);
+          if (!distant) continue;
+          GRAPHDSL_UNROLLED
+          for (int g = 0; g < group; ++g) __builtin_prefetch(b[g] + group * d.b_stride + k, 0, 2);
         }
         if (rest != 0) {
           const V left = V::load(a + whole, rest);
