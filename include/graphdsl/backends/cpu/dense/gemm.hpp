@@ -157,7 +157,9 @@ class Multiplier {
     // With few rows, b is streamed once, a few of its rows at a time.
     const bool streams = !p_.b.transposed && !compact && p_.m <= 2 * tile_rows;
     const bool packs = p_.b.transposed || (!compact && !streams);
-    const Index depth = even_piece(p_.k, streams ? 16 : Blocking::depth, 16);
+    // A packed left side is packed again for each block of b, so those are made wide.
+    const Index limit = streams ? 16 : packs_left() ? Blocking::depth / 2 : Blocking::depth;
+    const Index depth = even_piece(p_.k, limit, 16);
     const Index room = Blocking::right_bytes / size / depth / width_ * width_;
     const Index columns = even_piece(whole.columns, least(room, 4096), width_);
     T* const panels = reinterpret_cast<T*>(workers_.scratch_of(thread));
@@ -202,11 +204,31 @@ class Multiplier {
     }
   }
 
+  [[nodiscard]] bool packs_left() const {
+    const Factor<T>& a = p_.a;
+    return a.transposed && !a.cached && a.stride > Blocking::rows &&
+           p_.k * a.stride * size > Blocking::level1_bytes;
+  }
+
+  /// Cuts rows of a transposed left side into a [depth, tile_rows] panel for each strip.
+  void pack_left(T* panels, const T* a, Index depth, Index rows) const {
+    constexpr Index ahead = 12;  // The hardware does not prefetch across pages.
+    const Index stride = p_.a.stride;
+    for (Index k = 0; k < depth; ++k, a += stride, panels += tile_rows) {
+      for (Index i = 0; i < rows + 64 / size - 1; i += 64 / size)
+        __builtin_prefetch(a + ahead * stride + i);
+      Index i = 0;
+      for (; i + tile_rows <= rows; i += tile_rows)
+        __builtin_memcpy(panels + i * depth, a + i, tile_rows * size);
+      for (Index r = 0; i + r < rows; ++r) panels[i * depth + r] = a[i + r];
+    }
+  }
+
   /// Passes the block's rows over the part of b that `strip` holds, which begins at `k`.
   [[gnu::noinline]] void sweep(Strip<T>& strip, const Block& block, Index k, int thread) const {
     const Factor<T>& left = p_.a;
-    const bool packs = left.transposed && !left.cached && left.stride > Blocking::rows &&
-                       strip.depth * left.stride * size > Blocking::level1_bytes;
+    const bool packs = packs_left();
+    const Index panel = strip.depth * tile_rows;
     T* const packed = reinterpret_cast<T*>(workers_.scratch_of(thread) + Blocking::right_bytes);
     const Index row_stride = left.transposed ? 1 : left.stride;
     const Index step = left.transposed ? left.stride : 1;
@@ -215,7 +237,7 @@ class Multiplier {
     if (left.column_offsets) {
       strip.steps = left.column_offsets + k;
     } else {
-      for (Index i = 0; i < strip.depth; ++i) steps[i] = i * (packs ? Blocking::rows : step);
+      for (Index i = 0; i < strip.depth; ++i) steps[i] = i * (packs ? tile_rows : step);
       strip.steps = steps;
       a += k * step;
     }
@@ -224,17 +246,16 @@ class Multiplier {
 
     for (Index first = block.row; first < block.row + block.rows; first += Blocking::rows) {
       const Index end = least(first + Blocking::rows, block.row + block.rows);
-      if (packs) {
-        copy_rows(workers_.isa, packed, Blocking::rows, a + first, step, strip.depth, end - first);
-      }
+      if (packs) pack_left(packed, a + first, strip.depth, end - first);
       for (Index i = first; i < end;) {
         const Index rest = end - i;
         const Index rows = rest == 1 ? 1 : rest <= 4 || rest == 7 || rest == 8 ? 4 : tile_rows;
         for (Index r = 0; r < rows; ++r) {
           const Index row = least(i + r, end - 1);
           const Index at = origin + (p_.c.row_offsets ? p_.c.row_offsets[row] : row * p_.c.stride);
-          strip.a[r] = packs ? packed + (row - first)
-                             : a + (left.row_offsets ? left.row_offsets[row] : row * row_stride);
+          strip.a[r] = packs
+                           ? packed + (row - first) / tile_rows * panel + (row - first) % tile_rows
+                           : a + (left.row_offsets ? left.row_offsets[row] : row * row_stride);
           strip.c[r] = p_.c.data + at;
           strip.addend[r] = addend + at;
         }
