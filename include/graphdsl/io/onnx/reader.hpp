@@ -10,10 +10,6 @@ namespace graphdsl::onnx {
 
 /// Protobuf's own limit. A larger model keeps its weights as external data, which has none.
 inline constexpr std::uintmax_t max_file_size = (std::uintmax_t{1} << 31) - 1;
-/// How deep graphs may lie within graphs, and calls within functions.
-inline constexpr int max_nesting = 32;
-/// How many nodes, attributes, tensors, axes and names a file may hold together.
-inline constexpr i64 max_records = i64{1} << 21;
 
 namespace detail {
 

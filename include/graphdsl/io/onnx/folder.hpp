@@ -1,0 +1,156 @@
+#pragma once
+
+#include <algorithm>
+#include <graphdsl/io/onnx/faults.hpp>
+#include <graphdsl/ops/sources.hpp>
+#include <graphdsl/runtime/host_tensor.hpp>
+#include <unordered_map>
+#include <vector>
+
+namespace graphdsl::onnx::detail::importing {
+
+inline ops::Literal first_element(const HostTensor& x) {
+  return is_float(x.dtype()) ? ops::Literal{x.at<f64>(0)} : ops::Literal{x.at<i64>(0)};
+}
+
+/// Works out the values of nodes while a graph is being written, for the operators whose shapes
+/// depend on values.
+class Folder {
+ public:
+  using Evaluate = HostTensor (*)(const ir::Program&, ir::NodeId,
+                                  std::span<const HostTensor* const>);
+
+  Folder(ir::Builder& builder, Evaluate evaluate) : builder_{builder}, evaluate_{evaluate} {}
+
+  Evaluate evaluator() const { return evaluate_; }
+
+  /// Lets a shape depend on a variable, which then becomes a constant. If `value` is null, it is
+  /// the variable's initial data.
+  void offer(int variable, const HostTensor* value = nullptr) { offered_[variable] = value; }
+
+  AnyTensor constant(const HostTensor& value) {
+    // Executors compile a `full` into their loops as a literal.
+    if (value.size() == 1) return ops::full(builder_, value.type(), first_element(value));
+    return ops::constant_at(builder_, value.type(), append(value));
+  }
+  /// For a tensor of the model, whose elements are stored once however often it is used.
+  AnyTensor stored(const HostTensor& value) {
+    if (value.size() == 1) return constant(value);
+    const auto [entry, is_new] = offsets_.try_emplace(&value);
+    if (is_new) entry->second = append(value);
+    return ops::constant_at(builder_, value.type(), entry->second);
+  }
+
+  /// Whether `x` comes from constants alone, and is cheap to work out.
+  bool is_constant(const AnyTensor& x) { return knowledge(x.node) == Knowledge::constant; }
+
+  /// `x` as one constant if it is constant, and otherwise as it is.
+  AnyTensor folded(const AnyTensor& x) {
+    if (!is_constant(x) || builder_.program.operands(x.node).size() == 0) return x;
+    return spent_ < total_budget / 2 ? constant(value(x)) : x;
+  }
+
+  const HostTensor& value(const AnyTensor& x) {
+    if (knowledge(x.node) == Knowledge::none) refuse_unknown(x.node);
+    const ir::Program& program = builder_.program;
+    for (std::vector<ir::NodeId> pending{x.node}; !pending.empty();) {
+      const ir::NodeId id = pending.back();
+      if (values_.contains(id)) {
+        pending.pop_back();
+        continue;
+      }
+      for (const ir::NodeId operand : program.operands(id))
+        if (!values_.contains(operand)) pending.push_back(operand);
+      if (pending.back() == id) values_.emplace(id, compute(id));
+    }
+    return values_.at(x.node);
+  }
+
+ private:
+  enum class Knowledge : u8 {
+    none,
+    on_demand,  ///< It needs a variable to be fixed, or much work.
+    constant,
+  };
+  static constexpr i64 total_budget = i64{1} << 27;
+  static constexpr i64 cheap_size = i64{1} << 14;
+
+  i64 append(const HostTensor& value) {
+    const auto* bytes = reinterpret_cast<const u8*>(value.data());
+    return ops::add_data(builder_.program, bytes, value.type().bytes());
+  }
+
+  /// Operands precede their users, so each node is looked at once.
+  Knowledge knowledge(ir::NodeId wanted) {
+    const ir::Program& program = builder_.program;
+    for (auto id = static_cast<ir::NodeId>(known_.size()); id <= wanted; ++id) {
+      Knowledge least = own_knowledge(id);
+      for (const ir::NodeId operand : program.operands(id))
+        if (least != Knowledge::none) least = std::min(least, known_[operand]);
+      known_.push_back(least);
+    }
+    return known_[wanted];
+  }
+
+  Knowledge own_knowledge(ir::NodeId id) const {
+    using ir::Op;
+    const ir::Program& program = builder_.program;
+    const Op op = program[id].op;
+    if (op == Op::read && offered_.contains(program.index(id))) return Knowledge::on_demand;
+    const bool computable = (op >= Op::full && op <= Op::iota) ||
+                            (op >= Op::check && op <= Op::matmul) || is_marker(op);
+    if (!computable) return Knowledge::none;
+    return work(id) <= cheap_size ? Knowledge::constant : Knowledge::on_demand;
+  }
+
+  i64 work(ir::NodeId id) const {
+    const ir::Program& program = builder_.program;
+    i64 count = std::min(program.shape(id).size(), total_budget);
+    if (program[id].op == ir::Op::matmul) {
+      count *= std::min(program.shape(program.operand(id, 0))[-1], total_budget);
+    }
+    for (const ir::NodeId operand : program.operands(id))
+      count = std::max(count, program.shape(operand).size());
+    return count;
+  }
+
+  HostTensor compute(ir::NodeId id) {
+    ir::Program& program = builder_.program;
+    if ((spent_ += within_budget(work(id))) > total_budget) {
+      refuse("its shapes need more than {} elements to be worked out at load", total_budget);
+    }
+    if (program[id].op == ir::Op::read) {
+      ir::Variable& variable = program.variables[program.index(id)];
+      variable.role = ir::Role::constant;
+      if (const HostTensor* given = offered_.at(program.index(id))) return *given;
+      return {program.type(id), program.data.data() + variable.init.where};
+    }
+    std::vector<const HostTensor*> operands;
+    for (const ir::NodeId operand : program.operands(id)) operands.push_back(&values_.at(operand));
+    return is_marker(program[id].op) ? *operands[0] : evaluate_(program, id, operands);
+  }
+
+  [[noreturn]] void refuse_unknown(ir::NodeId id) const {
+    const ir::Program& program = builder_.program;
+    while (own_knowledge(id) != Knowledge::none) {
+      const ir::Operands operands = program.operands(id);
+      id = *std::ranges::find(operands, Knowledge::none, [&](ir::NodeId x) { return known_[x]; });
+    }
+    if (program[id].op == ir::Op::load) {
+      refuse("a shape or a branch depends on the values of the input {}; pass it as a constant",
+             quote(program.text(program.inputs[program.index(id)].name)));
+    }
+    refuse("a shape or a branch depends on the result of {}, which is known only at run time",
+           name_of(program[id].op));
+  }
+
+  ir::Builder& builder_;
+  Evaluate evaluate_;
+  std::unordered_map<int, const HostTensor*> offered_;
+  std::unordered_map<const HostTensor*, i64> offsets_;
+  std::vector<Knowledge> known_;
+  std::unordered_map<ir::NodeId, HostTensor> values_;
+  i64 spent_ = 0;
+};
+
+}  // namespace graphdsl::onnx::detail::importing

@@ -1,0 +1,262 @@
+#pragma once
+
+#include <graphdsl/backends/reference/evaluate.hpp>
+#include <graphdsl/dsl/capture.hpp>
+#include <graphdsl/io/onnx/reader.hpp>
+#include <graphdsl/io/onnx/translator.hpp>
+
+namespace graphdsl::onnx {
+
+/// What a float initializer becomes. Those of other dtypes are constants.
+enum class Role : u8 { trained, state, constant };
+
+struct ImportOptions {
+  /// ONNX does not say which initializers are weights. Usually a scalar is a constant, the
+  /// statistics of a batch norm are state, and the rest are trained; this can decide otherwise.
+  std::function<Role(const Tensor& initializer, Role usual)> role = {};
+};
+
+/// Tensors of the graph being written, by their ONNX names.
+using Inputs = std::map<std::string, AnyTensor, std::less<>>;
+
+/// What a call of a component gives, in the order in which it was asked for.
+class Outputs : public std::vector<std::pair<std::string, AnyTensor>> {
+ public:
+  AnyTensor operator[](std::string_view name) const {
+    const auto found = std::ranges::find(*this, name, &value_type::first);
+    if (found == end())
+      detail::importing::reject("{} is not among the outputs", io::detail::quote(name));
+    return found->second;
+  }
+  AnyTensor operator[](std::integral auto position) const {
+    if (std::cmp_less(position, 0) || std::cmp_greater_equal(position, size())) {
+      detail::importing::reject("there is no output {} among {}", position, size());
+    }
+    return at(position).second;
+  }
+};
+
+namespace detail::importing {
+
+/// Checks a tensor against the model's declaration, and binds the declaration's symbols.
+inline void require_fit(const ValueInfo& declared, const TensorType& given,
+                        std::map<std::string_view, i64>& symbols) {
+  bool fits = declared.dtype.value_or(given.dtype) == given.dtype;
+  std::vector<std::string> axes;
+  if (!declared.shape) axes = {"..."};
+  if (declared.shape) {
+    fits &= std::ssize(*declared.shape) == given.shape.rank();
+    for (const Dimension& axis : *declared.shape) {
+      const i64 extent = given.shape[std::ssize(axes)];
+      // Some exporters name every open axis "?".
+      const bool named = axis.extent < 0 && !axis.symbol.empty() && axis.symbol != "?";
+      const auto bound = named ? symbols.find(axis.symbol) : symbols.end();
+      const i64 wanted = bound != symbols.end() ? bound->second : axis.extent;
+      const std::string symbol = named ? io::detail::printable(axis.symbol, 200) : "?";
+      fits &= wanted < 0 || wanted == extent;
+      axes.push_back(wanted < 0 ? symbol
+                     : named    ? fmt::format("{} = {}", symbol, wanted)
+                                : std::to_string(wanted));
+      if (named) symbols.emplace(axis.symbol, extent);
+    }
+  }
+  if (fits) return;
+  reject("the input {} must be {}[{}] but is {}", quote(declared.name),
+         declared.dtype ? name_of(*declared.dtype) : "", fmt::join(axes, ", "), to_string(given));
+}
+
+/// The names that batch norms take as their running mean and variance.
+inline NameSet statistics_of(const Graph& graph) {
+  NameSet names;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->op_type == "BatchNormalization" && node->inputs.size() == 5) {
+      names.insert({node->inputs[3], node->inputs[4]});
+    } else if (node->op_type == "Identity" && node->inputs.size() == 1 &&
+               node->outputs.size() == 1 && names.contains(node->outputs[0])) {
+      names.insert(node->inputs[0]);
+    }
+  }
+  return names;
+}
+
+}  // namespace detail::importing
+
+/// An ONNX model as a layer of a graph that `build` is writing. Its weights are variables of the
+/// module, under their ONNX names; each is declared by the first call that needs it, and all calls
+/// share them. The model must outlive the component.
+class Component {
+ public:
+  /// It is a template so that only code that imports a model compiles the reference's kernels.
+  template <class Real = f64>
+  Component(const graphdsl::Graph& g, const Model& model, ImportOptions options = {})
+      : Component{g, model, std::move(options), reference::evaluate<Real>} {}
+  Component(const graphdsl::Graph&, Model&&, ImportOptions = {}) = delete;
+
+  /// Applies the model to `inputs`, whose shapes bind its symbolic axes. `outputs` may name any of
+  /// its values, and only the nodes that those need are imported; by default they are its outputs.
+  Outputs operator()(const Inputs& inputs, std::vector<std::string> outputs = {}, Site site = {}) {
+    const graphdsl::detail::CallSite call{graph_.builder(), site};
+    const Scope scope = graph_.scope({}, site);
+    if (outputs.empty())
+      for (const ValueInfo& output : model_.graph.outputs) outputs.push_back(output.name);
+    return detail::importing::locating_faults(
+        [&] { return fmt::format("cannot import ONNX model '{}'", model_.source); },
+        [&] { return write(inputs, outputs); });
+  }
+
+  /// Declares an input of the graph for each example, with its name, dtype and shape. An example
+  /// whose values decide a shape or a branch becomes a named constant instead, and is taken out of
+  /// `examples`; what is left can be fed to a session.
+  Inputs declare_inputs(NamedTensors& examples, Site site = {}) {
+    const std::set<std::string> deciding = deciding_inputs(examples, site);
+    Inputs inputs;
+    for (const auto& [name, value] : examples) {
+      inputs[name] = deciding.contains(name) ? offered(name, value, ir::Role::constant, site)
+                                             : graph_.input(name, value.type(), site);
+    }
+    for (const std::string& name : deciding) examples.erase(name);
+    return inputs;
+  }
+
+ private:
+  using Frame = detail::importing::Frame;
+  using NameSet = detail::importing::NameSet;
+  using Evaluate = detail::importing::Folder::Evaluate;
+
+  Component(const graphdsl::Graph& g, const Model& model, ImportOptions options, Evaluate evaluate)
+      : graph_{g},
+        model_{model},
+        options_{std::move(options)},
+        catalogue_{model},
+        statistics_{detail::importing::statistics_of(model.graph)},
+        folder_{g.builder(), evaluate} {}
+
+  /// Imports the model into a graph that is thrown away, to see which values it asks for.
+  std::set<std::string> deciding_inputs(const NamedTensors& examples, Site site) const {
+    ir::Program program;
+    ir::Builder builder{program};
+    Component trial{graphdsl::Graph{builder}, model_, {}, folder_.evaluator()};
+    trial.is_trial_ = true;
+    Inputs inputs;
+    for (const auto& [name, value] : examples)
+      inputs[name] = trial.offered(name, value, ir::Role::state, site);
+    trial(inputs, {}, site);
+    std::set<std::string> deciding;
+    for (int i = 0; i < std::ssize(examples); ++i)
+      if (program.variables[i].role == ir::Role::constant)
+        deciding.emplace(program.text(program.variables[i].name));
+    return deciding;
+  }
+
+  /// A variable whose value the folder may fix.
+  AnyVariable offered(std::string_view name, const HostTensor& value, ir::Role role, Site site) {
+    const AnyVariable variable =
+        is_trial_ ? graph_.state(name, value.type(), {}, site) : graph_.state(name, value, site);
+    graph_.builder().program.variables[variable.index].role = role;
+    folder_.offer(variable.index, is_trial_ ? &value : nullptr);
+    return variable;
+  }
+
+  AnyTensor initializer(const Tensor& tensor) {
+    if (const auto found = weights_.find(&tensor); found != weights_.end()) return found->second;
+    const Role usual = tensor.value.shape().rank() == 0    ? Role::constant
+                       : statistics_.contains(tensor.name) ? Role::state
+                                                           : Role::trained;
+    const Role role = !is_float(tensor.value.dtype()) ? Role::constant
+                      : options_.role                 ? options_.role(tensor, usual)
+                                                      : usual;
+    if (role == Role::constant) return folder_.stored(tensor.value);
+    const ir::Role kind = role == Role::trained ? ir::Role::trained : ir::Role::state;
+    const Site site = graph_.builder().context.site;
+    return weights_.emplace(&tensor, offered(tensor.name, tensor.value, kind, site)).first->second;
+  }
+
+  void require_supported(const std::vector<const Node*>& nodes, const NameSet& used) const {
+    detail::importing::Survey survey{catalogue_};
+    for (const Node* node : nodes) survey.add(*node);
+    for (const Tensor& tensor : model_.graph.initializers)
+      if (used.contains(tensor.name)) survey.add_type(tensor.unsupported);
+    for (const auto* declared : {&model_.graph.inputs, &model_.graph.outputs})
+      for (const ValueInfo& value : *declared)
+        if (used.contains(value.name)) survey.add_type(value.unsupported);
+    survey.require_all_supported();
+  }
+
+  /// The inputs, and the initializers among `used` that no input replaces.
+  Frame bind(const Inputs& inputs, const NameSet& used) {
+    using namespace detail::importing;
+    Frame frame{model_.opset};
+    std::map<std::string_view, i64> symbols;
+    for (const ValueInfo& declared : model_.graph.inputs) {
+      const auto given = inputs.find(declared.name);
+      if (given == inputs.end()) continue;
+      if (&given->second.owner() != &graph_.builder()) reject("an input is of another graph");
+      require_fit(declared, given->second.type(), symbols);
+      frame.define(declared.name, given->second);
+    }
+    NameSet defaults;
+    for (const Tensor& tensor : model_.graph.initializers) {
+      if (!defaults.insert(tensor.name).second)
+        reject("two initializers are named {}", quote(tensor.name));
+      if (used.contains(tensor.name) && !frame.items.contains(tensor.name))
+        frame.define(tensor.name, initializer(tensor));
+    }
+    std::vector<std::string> wanted;
+    std::vector<std::string> faults;
+    for (const ValueInfo& declared : model_.graph.inputs) {
+      if (defaults.contains(declared.name)) continue;
+      wanted.push_back(quote(declared.name));
+      if (used.contains(declared.name) && !inputs.contains(declared.name))
+        faults.push_back(wanted.back() + " is missing");
+    }
+    for (const auto& [name, tensor] : inputs) {
+      const auto found = frame.items.find(name);
+      if (found == frame.items.end() || found->second.tensor.node != tensor.node)
+        faults.push_back(quote(name) + " is not one of them");
+    }
+    if (faults.empty()) return frame;
+    reject("its inputs are [{}], and {}", fmt::join(wanted, ", "), fmt::join(faults, ", "));
+  }
+
+  Outputs write(const Inputs& inputs, const std::vector<std::string>& names) {
+    using namespace detail::importing;
+    NameSet used{names.begin(), names.end()};
+    const std::vector<const Node*> nodes = needed_nodes(model_.graph, used);
+    require_supported(nodes, used);
+    Frame frame = bind(inputs, used);
+    Translator translator{model_, catalogue_, graph_.builder(), folder_};
+    for (const Node* node : nodes) translator.translate(*node, frame);
+    Outputs outputs;
+    for (const std::string& name : names) {
+      const auto found = frame.items.find(name);
+      if (found == frame.items.end()) reject("it has no value named {}", quote(name));
+      if (!found->second.tensor.has_value()) refuse("{} is not a tensor", quote(name));
+      outputs.emplace_back(name, found->second.tensor);
+    }
+    return outputs;
+  }
+
+  graphdsl::Graph graph_;
+  const Model& model_;
+  ImportOptions options_;
+  detail::importing::Catalogue catalogue_;
+  NameSet statistics_;
+  detail::importing::Folder folder_;
+  std::unordered_map<const Tensor*, AnyVariable> weights_;
+  bool is_trial_ = false;
+};
+
+/// A program that is just the model, for inputs like `examples`; see `Component::declare_inputs`.
+template <std::same_as<Model> AModel>
+Built build(const AModel& model, NamedTensors& examples, const ImportOptions& options = {},
+            Site site = {}) {
+  return graphdsl::build([&](graphdsl::Graph& g) {
+    Component component{g, model, options};
+    std::set<std::string_view> seen;
+    const Outputs outputs = component(component.declare_inputs(examples, site), {}, site);
+    for (const auto& [name, value] : outputs)
+      if (seen.insert(name).second) g.output(name, value, {}, site);
+  });
+}
+
+}  // namespace graphdsl::onnx

@@ -1,0 +1,268 @@
+#pragma once
+
+#include <graphdsl/io/onnx/call.hpp>
+#include <graphdsl/ops/activations.hpp>
+#include <numbers>
+
+namespace graphdsl::onnx::detail::importing {
+
+template <Op Which>
+AnyTensor unary(const Call& c) {
+  return ops::unary(Which, c[0]);
+}
+
+/// A function of several steps, which 16-bit floats must not round between.
+template <AnyTensor (*Steps)(const Call&, const AnyTensor&)>
+AnyTensor widened(const Call& c) {
+  return ops::cast(Steps(c, ops::widen(c[0])), c[0].dtype());
+}
+
+/// Input 1. Before opset 7, its axes could be aligned with any of input 0.
+inline AnyTensor second(const Call& c) {
+  if (c.find("axis") == nullptr) return c[1];
+  return ops::reshape(c[1], c[1].shape().followed_by(ones(c[0].rank() - c.axis() - c[1].rank())));
+}
+
+template <AnyTensor (*Combine)(const ops::Value&, const ops::Value&)>
+AnyTensor binary(const Call& c) {
+  return Combine(c[0], second(c));
+}
+
+template <AnyTensor (*Combine)(const ops::Value&, const ops::Value&)>
+AnyTensor variadic(const Call& c) {
+  AnyTensor total = c[0];
+  for (int i = 1; i < c.count(); ++i) total = Combine(total, c[i]);
+  return total;
+}
+
+inline AnyTensor power(const Call& c) {
+  const AnyTensor base = c[0];
+  const AnyTensor exponent = second(c);
+  if (is_float(base.dtype()) && exponent.size() == 1 && exponent.rank() <= base.rank() &&
+      c.folder.is_constant(exponent)) {
+    return ops::pow(base, c.known_value<f64>(1));
+  }
+  const DType common = base.dtype() == exponent.dtype()                           ? base.dtype()
+                       : is_integer(base.dtype()) && is_integer(exponent.dtype()) ? DType::i64
+                                                                                  : DType::f64;
+  return ops::cast(ops::pow(ops::cast(base, common), ops::cast(exponent, common)), base.dtype());
+}
+
+inline AnyTensor modulo(const Call& c) {
+  const DType dtype = c[0].dtype();
+  ops::require_same_dtype("Mod", c[0], c[1]);
+  // In f64, the quotient of two narrower floats times the divisor is exact for far longer.
+  const AnyTensor a = is_float(dtype) ? ops::cast(c[0], DType::f64) : c[0];
+  const AnyTensor b = ops::cast(c[1], a.dtype());
+  AnyTensor rest;
+  if (is_float(dtype)) {
+    const AnyTensor small = ops::abs(a) < ops::abs(b);
+    const AnyTensor whole = ops::floor(ops::abs(a / b)) * ops::abs(b);
+    rest = ops::where(small, a, a - ops::where(a < 0, -whole, whole));
+  } else {
+    rest = a - a / b * b;
+  }
+  if (!c.flag("fmod")) rest = ops::where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest);
+  return ops::cast(rest, dtype);
+}
+
+inline AnyTensor clip(const Call& c) {
+  AnyTensor x = c[0];
+  if (c.opset < 11) return clamp(x, c.real("min", -infinity), c.real("max", infinity));
+  if (c.has(1)) x = ops::where(x < c[1], c[1], x);
+  return c.has(2) ? ops::where(x > c[2], c[2], x) : x;
+}
+
+/// The angle of the point (run, rise), where run >= 0. Each step cubes the error.
+inline AnyTensor angle(const AnyTensor& rise, const AnyTensor& run) {
+  AnyTensor y = ops::detach(rise / (ops::abs(rise) + run) * (std::numbers::pi / 2));
+  for (int step = 0; step < (y.dtype() == DType::f64 ? 4 : 3); ++step) {
+    const AnyTensor sine = ops::sin(y);
+    const AnyTensor cosine = ops::cos(y);
+    y = y + (rise * cosine - run * sine) / (run * cosine + rise * sine);
+  }
+  return y;
+}
+
+inline AnyTensor arctangent(const Call&, const AnyTensor& x) {
+  // A steep line is given by its inverse slope, so that infinity needs no case of its own.
+  const AnyTensor steep = ops::abs(x) > 1;
+  const AnyTensor run = 1 / ops::where(steep, ops::abs(x), 1);
+  return angle(clamp(x, -1, 1), run);
+}
+inline AnyTensor arcsine(const Call&, const AnyTensor& x) {
+  return angle(x, ops::sqrt((1 - x) * (1 + x)));
+}
+inline AnyTensor arccosine(const Call&, const AnyTensor& x) {
+  return angle(ops::sqrt(1 - x), ops::sqrt(1 + x)) * 2;
+}
+
+/// An odd function, given its values for x >= 0.
+inline AnyTensor odd(const AnyTensor& x, AnyTensor (*positive)(const AnyTensor&)) {
+  const AnyTensor y = positive(ops::where(x < 0, -x, x));
+  return ops::where(x < 0, -y, y);
+}
+
+inline AnyTensor inverse_sinh(const Call&, const AnyTensor& x) {
+  return odd(x, [](const AnyTensor& size) {
+    const AnyTensor large = size > 1e8;
+    const AnyTensor s = ops::where(large, 0, size);
+    const AnyTensor near = ops::log1p(s + s * s / (1 + ops::sqrt(1 + s * s)));
+    return ops::where(large, ops::log(ops::where(large, size, 1)) + std::numbers::ln2, near);
+  });
+}
+inline AnyTensor inverse_cosh(const Call&, const AnyTensor& x) {
+  return ops::log1p(x - 1 + ops::sqrt(x - 1) * ops::sqrt(x + 1));
+}
+inline AnyTensor inverse_tanh(const Call&, const AnyTensor& x) {
+  return (ops::log1p(x) - ops::log1p(-x)) * 0.5;
+}
+inline AnyTensor tangent(const Call&, const AnyTensor& x) { return ops::sin(x) / ops::cos(x); }
+inline AnyTensor hyperbolic_sine(const Call&, const AnyTensor& x) {
+  return (ops::expm1(x) - ops::expm1(-x)) * 0.5;
+}
+inline AnyTensor hyperbolic_cosine(const Call&, const AnyTensor& x) {
+  return (ops::exp(x) + ops::exp(-x)) * 0.5;
+}
+
+/// The branch not taken sees no large value, which would make its gradient NaN.
+inline AnyTensor exponential_unit(const AnyTensor& x, f64 height, f64 width = 1) {
+  return ops::where(x > 0, x, ops::expm1(ops::where(x > 0, 0, x) / width) * height);
+}
+inline AnyTensor elu(const Call& c, const AnyTensor& x) {
+  return exponential_unit(x, c.real("alpha", 1));
+}
+inline AnyTensor celu(const Call& c, const AnyTensor& x) {
+  return exponential_unit(x, c.real("alpha", 1), c.real("alpha", 1));
+}
+inline AnyTensor selu(const Call& c, const AnyTensor& x) {
+  return exponential_unit(x, c.real("alpha", 1.67326324F)) * c.real("gamma", 1.05070099F);
+}
+inline AnyTensor softplus(const Call&, const AnyTensor& x) {
+  const AnyTensor large = x > 40;
+  return ops::where(large, x, ops::log1p(ops::exp(ops::where(large, 0, x))));
+}
+inline AnyTensor mish(const Call& c, const AnyTensor& x) { return x * ops::tanh(softplus(c, x)); }
+inline AnyTensor softsign(const Call&, const AnyTensor& x) { return x / (1 + ops::abs(x)); }
+inline AnyTensor hard_sigmoid(const Call& c, const AnyTensor& x) {
+  return clamp(x * c.real("alpha", 0.2F) + c.real("beta", 0.5F), 0, 1);
+}
+inline AnyTensor hard_swish(const Call&, const AnyTensor& x) {
+  return x * clamp(x * (1.0 / 6) + 0.5, 0, 1);
+}
+inline AnyTensor swish(const Call& c, const AnyTensor& x) {
+  return x * ops::sigmoid(x * c.real("alpha", 1));
+}
+inline AnyTensor gelu(const Call& c, const AnyTensor& x) {
+  return ops::gelu(x, static_cast<GeluForm>(c.choice("approximate", {"none", "tanh"})));
+}
+
+template <AnyTensor (*Gate)(const Call&, const AnyTensor&)>
+AnyTensor gated(const Call& c, const AnyTensor& x) {
+  return Gate(c, x) * ops::widen(c[1]);
+}
+
+inline AnyTensor prelu(const Call& c) {
+  const AnyTensor x = c[0];
+  const bool by_channel = c.opset < 7 && c[1].rank() == 1 && c[1].size() > 1;
+  return ops::where(x > 0, x, x * (by_channel ? per_channel(c[1], x) : c[1]));
+}
+
+inline AnyTensor shrink(const Call& c) {
+  const AnyTensor x = is_float(c[0].dtype()) ? c[0] : ops::cast(c[0], DType::f64);
+  const f64 bias = c.real("bias", 0);
+  const f64 threshold = c.real("lambd", 0.5F);
+  return shaped_as(ops::where(x < -threshold, x + bias, ops::where(x > threshold, x - bias, 0)),
+                   c[0]);
+}
+
+inline AnyTensor sign(const Call& c) {
+  const AnyTensor x = c[0];
+  // Rounding leaves the value as it is, and makes the gradient zero.
+  return ops::round(ops::where(x > 0, 1, ops::where(x < 0, -ops::scalar_like(x, 1), x)));
+}
+
+inline AnyTensor is_infinite(const Call& c) {
+  const AnyTensor above = c[0] == infinity;
+  const AnyTensor below = c[0] == -infinity;
+  return (above & c.flag("detect_positive", true)) | (below & c.flag("detect_negative", true));
+}
+
+inline constexpr std::string_view legacy_broadcast = "axis broadcast";
+
+// clang-format off
+inline constexpr Operator elementwise_operators[] = {
+    {"Abs", unary<Op::abs>},
+    {"Acos", widened<arccosine>},
+    {"Acosh", widened<inverse_cosh>},
+    {"Add", binary<ops::add>, legacy_broadcast},
+    {"And", binary<ops::logical_and>, legacy_broadcast},
+    {"Asin", widened<arcsine>},
+    {"Asinh", widened<inverse_sinh>},
+    {"Atan", widened<arctangent>},
+    {"Atanh", widened<inverse_tanh>},
+    {"Cast", [](const Call& c) { return ops::cast(c[0], c.dtype("to")); }, "round_mode saturate to"},
+    {"CastLike", [](const Call& c) { return ops::cast(c[0], c[1].dtype()); }, "round_mode saturate"},
+    {"Ceil", [](const Call& c) { return ops::ceil(c[0]); }},
+    {"Celu", widened<celu>, "alpha"},
+    {"Clip", clip, "max min"},
+    {"Cos", unary<Op::cos>},
+    {"Cosh", widened<hyperbolic_cosine>},
+    {"Div", binary<ops::div>, legacy_broadcast},
+    {"Elu", widened<elu>, "alpha"},
+    {"Equal", binary<ops::equal>, legacy_broadcast},
+    {"Erf", unary<Op::erf>},
+    {"Exp", unary<Op::exp>},
+    {"Expm1", unary<Op::expm1>},
+    {"Floor", [](const Call& c) { return ops::floor(c[0]); }},
+    {"GeGLU", widened<gated<gelu>>, "approximate"},
+    {"Gelu", [](const Call& c) { return gelu(c, c[0]); }, "approximate"},
+    {"Greater", binary<ops::greater>, legacy_broadcast},
+    {"GreaterOrEqual", binary<ops::greater_equal>},
+    {"HardSigmoid", widened<hard_sigmoid>, "alpha beta"},
+    {"HardSwish", widened<hard_swish>},
+    {"IsInf", is_infinite, "detect_negative detect_positive"},
+    {"IsNaN", [](const Call& c) { return ops::isnan(c[0]); }},
+    {"LeakyRelu", [](const Call& c) { return ops::where(c[0] > 0, c[0], c[0] * c.real("alpha", 0.01F)); },
+     "alpha"},
+    {"Less", binary<ops::less>, legacy_broadcast},
+    {"LessOrEqual", binary<ops::less_equal>},
+    {"Log", unary<Op::log>},
+    {"Log1p", unary<Op::log1p>},
+    {"Max", variadic<ops::maximum>},
+    {"Mean", [](const Call& c) { return variadic<ops::add>(c) / c.count(); }},
+    {"Min", variadic<ops::minimum>},
+    {"Mish", widened<mish>},
+    {"Mod", modulo, "fmod"},
+    {"Mul", binary<ops::mul>, legacy_broadcast},
+    {"Neg", unary<Op::neg>},
+    {"Not", unary<Op::logical_not>},
+    {"Or", binary<ops::logical_or>, legacy_broadcast},
+    {"PRelu", prelu},
+    {"Pow", power, legacy_broadcast},
+    {"Reciprocal", [](const Call& c) { return 1 / c[0]; }},
+    {"Relu", unary<Op::relu>},
+    {"Round", [](const Call& c) { return ops::round(c[0]); }},
+    {"Selu", widened<selu>, "alpha gamma"},
+    {"Shrink", shrink, "bias lambd"},
+    {"Sigmoid", unary<Op::sigmoid>},
+    {"Sign", sign},
+    {"Sin", unary<Op::sin>},
+    {"Sinh", widened<hyperbolic_sine>},
+    {"Softplus", widened<softplus>},
+    {"Softsign", widened<softsign>},
+    {"Sqrt", unary<Op::sqrt>},
+    {"Sub", binary<ops::sub>, legacy_broadcast},
+    {"Sum", variadic<ops::add>},
+    {"SwiGLU", widened<gated<swish>>, "alpha"},
+    {"Swish", widened<swish>, "alpha"},
+    {"Tan", widened<tangent>},
+    {"Tanh", unary<Op::tanh>},
+    {"ThresholdedRelu", [](const Call& c) { return ops::where(c[0] > c.real("alpha", 1), c[0], 0); },
+     "alpha"},
+    {"Where", [](const Call& c) { return ops::where(c[0], c[1], c[2]); }},
+    {"Xor", binary<ops::not_equal>, legacy_broadcast},
+};
+// clang-format on
+
+}  // namespace graphdsl::onnx::detail::importing

@@ -1,0 +1,149 @@
+#pragma once
+
+#include <graphdsl/io/onnx/operators/layout.hpp>
+#include <graphdsl/ops/matmul.hpp>
+
+// RNN, GRU and LSTM, unrolled over time.
+namespace graphdsl::onnx::detail::importing {
+
+/// One direction of a recurrent layer.
+class Recurrence {
+ public:
+  /// [batch, hidden] each: the hidden state, and for an LSTM the cell's too.
+  using State = Sequence;
+
+  /// `defaults` are the layer's activations when the node names none.
+  Recurrence(const Call& call, int direction, std::vector<Op> defaults)
+      : c_{call},
+        direction_{direction},
+        activations_{std::move(defaults)},
+        weights_{ops::select(call.ranked(2, 3), 0, direction)},
+        hidden_{weights_.size(1)} {
+    const Attribute* named = c_.find("activations");
+    for (std::size_t i = 0; named != nullptr && i < activations_.size(); ++i) {
+      const std::size_t at = direction * activations_.size() + i;
+      if (at >= named->strings.size()) reject("too few activations are named");
+      activations_[i] = activation_named(named->strings[at]);
+    }
+  }
+
+  /// The inputs' share of the gates, for all steps in one product.
+  AnyTensor project(const AnyTensor& x) const {
+    return ops::linear(x, ops::select(c_.ranked(1, 3), 0, direction_), bias(0));
+  }
+
+  State plain_step(const AnyTensor& input, const State& state) const {
+    return {activate(0, input + ops::linear(state[0], weights_, bias(1)))};
+  }
+
+  State gru_step(const AnyTensor& input, const State& state) const {
+    const AnyTensor& h = state[0];
+    const AnyTensor recurrent = ops::linear(h, weights_, bias(1));
+    const AnyTensor update = activate(0, gate(input, 0) + gate(recurrent, 0));
+    const AnyTensor reset = activate(0, gate(input, 1) + gate(recurrent, 1));
+    const AnyTensor memory =
+        c_.flag("linear_before_reset")
+            ? reset * gate(recurrent, 2)
+            : ops::linear(reset * h, gate(weights_, 2, 0), c_.has(3) ? gate(bias(1), 2) : bias(1));
+    return {(1 - update) * activate(1, gate(input, 2) + memory) + update * h};
+  }
+
+  State lstm_step(const AnyTensor& input, const State& state) const {
+    const AnyTensor gates = input + ops::linear(state[0], weights_, bias(1));
+    const auto open = [&](int i, const AnyTensor& cell) {
+      if (!c_.has(7)) return activate(0, gate(gates, i));
+      return activate(0, gate(gates, i) + gate(ops::select(c_[7], 0, direction_), i) * cell);
+    };
+    const AnyTensor write = open(0, state[1]);
+    const AnyTensor keep = c_.flag("input_forget") ? 1 - write : open(2, state[1]);
+    const AnyTensor cell = keep * state[1] + write * activate(1, gate(gates, 3));
+    return {open(1, cell) * ops::unary(activations_[2], cell), cell};
+  }
+
+ private:
+  static Op activation_named(const std::string& name) {
+    if (name == "Sigmoid") return Op::sigmoid;
+    if (name == "Tanh") return Op::tanh;
+    if (name == "Relu") return Op::relu;
+    refuse("the activation {} is not supported", quote(name));
+  }
+
+  AnyTensor activate(int which, const AnyTensor& x) const {
+    const bool clips = c_.find("clip") != nullptr;
+    return ops::unary(activations_[which], clips ? clamp(x, -c_.real("clip"), c_.real("clip")) : x);
+  }
+  AnyTensor gate(const AnyTensor& gates, int i, int axis = -1) const {
+    return ops::slice(gates, axis, i * hidden_, (i + 1) * hidden_);
+  }
+  /// Half 0 is for the input and half 1 for the state. Absent if the layer has no bias.
+  AnyTensor bias(int half) const {
+    if (!c_.has(3)) return {};
+    const AnyTensor both = ops::reshape(ops::select(c_[3], 0, direction_), {2, weights_.size(0)});
+    return ops::select(both, 0, half);
+  }
+
+  const Call& c_;
+  int direction_;
+  std::vector<Op> activations_;
+  AnyTensor weights_;
+  i64 hidden_;
+};
+
+using RecurrentStep = Recurrence::State (Recurrence::*)(const AnyTensor&,
+                                                        const Recurrence::State&) const;
+
+inline Items recurrent(const Call& c, RecurrentStep step, int states,
+                       const std::vector<Op>& activations) {
+  const bool batch_first = c.flag("layout");
+  const auto swapped = [&](const AnyTensor& x) {
+    return batch_first ? ops::transpose(x, 0, 1) : x;
+  };
+  const AnyTensor x = swapped(c.ranked(0, 3));
+  const int mode = c.choice("direction", {"forward", "reverse", "bidirectional"});
+  const i64 steps = within_budget(x.size(0));
+  const AnyTensor zeros = ops::full(c.builder, {x.dtype(), {x.size(1), c[2].size(2)}}, 0);
+
+  std::vector<Sequence> results(1 + states);
+  for (int direction = 0; direction < (mode == 2 ? 2 : 1); ++direction) {
+    const Recurrence layer{c, direction, activations};
+    const AnyTensor projected = layer.project(x);
+    Recurrence::State state;
+    for (int i = 0; i < states; ++i)
+      state.push_back(c.has(5 + i) ? ops::select(swapped(c[5 + i]), 0, direction) : zeros);
+    Sequence history(steps);
+    for (i64 done = 0; done < steps; ++done) {
+      require_room(c.builder);
+      const i64 time = mode == 1 || direction == 1 ? steps - 1 - done : done;
+      Recurrence::State next = (layer.*step)(ops::select(projected, 0, time), state);
+      history[time] = next[0];
+      if (c.has(4)) {
+        const AnyTensor live = time < ops::reshape(c[4], {x.size(1), 1});
+        history[time] = ops::where(live, next[0], 0);
+        for (int i = 0; i < states; ++i) next[i] = ops::where(live, next[i], state[i]);
+      }
+      state = std::move(next);
+    }
+    results[0].push_back(join(history, 0, true));
+    for (int i = 0; i < states; ++i) results[1 + i].push_back(state[i]);
+  }
+  Items outputs{move_axis(join(results[0], 1, true), 2, batch_first ? 0 : 2)};
+  for (int i = 1; i <= states; ++i) outputs.emplace_back(swapped(join(results[i], 0, true)));
+  return outputs;
+}
+
+inline Items gru(const Call& c) {
+  return recurrent(c, &Recurrence::gru_step, 1, {Op::sigmoid, Op::tanh});
+}
+inline Items lstm(const Call& c) {
+  return recurrent(c, &Recurrence::lstm_step, 2, {Op::sigmoid, Op::tanh, Op::tanh});
+}
+inline Items rnn(const Call& c) { return recurrent(c, &Recurrence::plain_step, 1, {Op::tanh}); }
+
+inline constexpr Operator recurrent_operators[] = {
+    {"GRU", gru,
+     "activations clip direction hidden_size layout linear_before_reset output_sequence"},
+    {"LSTM", lstm, "activations clip direction hidden_size input_forget layout output_sequence"},
+    {"RNN", rnn, "activations clip direction hidden_size layout output_sequence"},
+};
+
+}  // namespace graphdsl::onnx::detail::importing

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <graphdsl/io/onnx/survey.hpp>
+#include <unordered_map>
+
+// Writes the ops for ONNX nodes.
+namespace graphdsl::onnx::detail::importing {
+
+/// The names that the nodes of one graph can see.
+struct Frame {
+  i64 opset = 0;
+  int depth = 0;
+  const Frame* outer = nullptr;
+  /// Within a function, the attributes of its call.
+  std::map<std::string_view, const Attribute*> arguments = {};
+  std::unordered_map<std::string_view, Item> items = {};
+
+  Item operator[](std::string_view name) const {
+    if (name.empty()) return {};
+    for (const Frame* frame = this; frame != nullptr; frame = frame->outer)
+      if (const auto found = frame->items.find(name); found != frame->items.end())
+        return found->second;
+    reject("{} is used before anything gives it a value", quote(name));
+  }
+
+  void define(std::string_view name, const Item& item) {
+    if (!name.empty() && !items.emplace(name, item).second) {
+      reject("{} is given a value twice", quote(name));
+    }
+  }
+
+  /// Null if it stands for an attribute that the function's caller left out.
+  const Attribute* resolve(const Attribute& attribute) const {
+    if (attribute.reference.empty()) return &attribute;
+    const auto found = arguments.find(attribute.reference);
+    return found != arguments.end() ? found->second : nullptr;
+  }
+};
+
+class Translator {
+ public:
+  Translator(const Model& model, const Catalogue& catalogue, ir::Builder& builder, Folder& folder)
+      : model_{model}, catalogue_{catalogue}, builder_{builder}, folder_{folder} {}
+
+  /// Defines the node's outputs in `frame`.
+  void translate(const Node& node, Frame& frame) {
+    const auto place = [&] {
+      const std::string& name =
+          node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+      return fmt::format("{} node {}", io::detail::printable(node.op_type, 200), quote(name));
+    };
+    locating_faults(place, [&] {
+      count_step();
+      Items inputs;
+      for (const std::string& name : node.inputs) inputs.push_back(frame[name]);
+      const Operator* rule = Catalogue::rule(node);
+      const Items outputs =
+          rule != nullptr ? apply(*rule, node, inputs, frame) : call_function(node, inputs, frame);
+      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+        if (node.outputs[i].empty()) continue;
+        if (i >= outputs.size()) refuse("output {} is not supported", i);
+        const AnyTensor& tensor = outputs[i].tensor;
+        frame.define(node.outputs[i], tensor.has_value() ? folder_.folded(tensor) : outputs[i]);
+      }
+    });
+  }
+
+ private:
+  /// Loops and calls can take any time without adding an op.
+  void count_step() {
+    if (++steps_ > max_records) refuse("it unrolls to more than {} nodes", max_records);
+    require_room(builder_);
+  }
+
+  Items apply(const Operator& rule, const Node& node, const Items& inputs, const Frame& frame) {
+    if (frame.opset < 1 || frame.opset > newest_opset) {
+      refuse("opset {} is not supported; the newest is {}", frame.opset, newest_opset);
+    }
+    std::vector<const Attribute*> attributes;
+    for (const Attribute& attribute : node.attributes)
+      attributes.push_back(frame.resolve(attribute));
+    const auto nested = [&](const Graph& graph, const Items& arguments) {
+      if (arguments.size() != graph.inputs.size()) {
+        reject("its graph takes {} inputs but gets {}", graph.inputs.size(), arguments.size());
+      }
+      return inline_graph(graph, arguments,
+                          {frame.opset, frame.depth + 1, &frame, frame.arguments});
+    };
+    return rule.apply(
+        {node, frame.opset, model_.producer, builder_, folder_, inputs, attributes, nested});
+  }
+
+  Items call_function(const Node& node, Items inputs, const Frame& caller) {
+    const Function* function = catalogue_.function(node);
+    if (function == nullptr) refuse("the operator is not supported");
+    if (inputs.size() > function->body.inputs.size()) reject("it has too many inputs");
+    inputs.resize(function->body.inputs.size());
+    Frame frame{function->opset != 0 ? function->opset : model_.opset, caller.depth + 1};
+    for (const Attribute& attribute : node.attributes)
+      if (const Attribute* given = caller.resolve(attribute))
+        frame.arguments[attribute.name] = given;
+    for (const Attribute& fallback : function->defaults)
+      frame.arguments.emplace(fallback.name, &fallback);
+    return inline_graph(function->body, inputs, frame);
+  }
+
+  Items inline_graph(const Graph& graph, const Items& arguments, Frame frame) {
+    count_step();
+    if (frame.depth > max_nesting) refuse("calls are nested more than {} deep", max_nesting);
+    for (std::size_t i = 0; i < arguments.size(); ++i)
+      frame.define(graph.inputs[i].name, arguments[i]);
+    for (const Tensor& tensor : graph.initializers)
+      frame.items.emplace(tensor.name, folder_.stored(value_of(tensor)));
+    for (const Node& node : graph.nodes) translate(node, frame);
+    Items results;
+    for (const ValueInfo& output : graph.outputs) results.push_back(frame[output.name]);
+    return results;
+  }
+
+  const Model& model_;
+  const Catalogue& catalogue_;
+  ir::Builder& builder_;
+  Folder& folder_;
+  i64 steps_ = 0;
+};
+
+}  // namespace graphdsl::onnx::detail::importing
