@@ -1,6 +1,7 @@
 #pragma once
 
 // The DSL, sessions, and both CPU executors.
+#include <graphdsl/backends/cpu/executor.hpp>
 #include <graphdsl/backends/reference/executor.hpp>
 #include <graphdsl/dsl.hpp>
 #include <graphdsl/runtime/batches.hpp>

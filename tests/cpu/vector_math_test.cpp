@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/isas.hpp"
+#include <cpu/isas.hpp>
 
 namespace {
 

@@ -2,6 +2,7 @@
 
 #include <graphdsl/backends/cpu/library.hpp>
 #include <graphdsl/backends/cpu/loops/loop.hpp>
+#include <graphdsl/backends/cpu/probe.hpp>
 #include <graphdsl/backends/cpu/steps/transfers.hpp>
 #include <memory>
 #include <new>
@@ -12,17 +13,6 @@
 
 namespace graphdsl::cpu {
 namespace detail {
-
-/// Sees each step as it is bound, and may put another around it.
-class Probe {
- public:
-  /// For a loop, the task's node only has its shape.
-  virtual Step watch(Step step, const Task& task, const planning::Step& planned,
-                     const planning::Plan& plan) = 0;
-
- protected:
-  ~Probe() = default;
-};
 
 inline int usable_cores() {
 #if defined(__linux__)
@@ -61,7 +51,7 @@ class Linker {
       for (const planning::Step* planned = first; planned != end; ++planned) {
         const Task task = task_of(*planned);
         Step step = bind(*planned, task, plan_.arena.frames[body]);
-        if (step && probe != nullptr) step = probe->watch(std::move(step), task, *planned, plan_);
+        if (probe != nullptr) step = probe->watch(std::move(step), task, summary_of(*planned));
         if (step) bodies_.steps.push(std::move(step));
       }
     }
@@ -69,6 +59,14 @@ class Linker {
   }
 
  private:
+  Planned summary_of(const planning::Step& step) const {
+    const planning::View* ports = plan_.schedule.ports.data() + step.first_port;
+    if (step.kind != planning::Step::loop) return {step.kind, step.node, ports, {}};
+    const ir::NodeId last =
+        step.outputs > 0 ? ports[step.inputs + step.outputs - 1].node : step.node;
+    return {step.kind, last, ports, {plan_.schedule.words.data() + step.detail}};
+  }
+
   Task task_of(const planning::Step& step) {
     operands_.clear();
     for (int i = 0; i < step.inputs + step.outputs; ++i) {

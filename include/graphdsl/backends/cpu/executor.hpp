@@ -73,4 +73,13 @@ constexpr i64 arena_bytes(const Program& program) {
   }
 }
 
+/// The arena and the variables.
+template <class Program>
+constexpr i64 peak_bytes(const Program& program) {
+  i64 bytes = arena_bytes(program);
+  for (const ir::Variable& variable : program.graph().variables)
+    bytes += program.graph().types[variable.type].bytes();
+  return bytes;
+}
+
 }  // namespace graphdsl::cpu

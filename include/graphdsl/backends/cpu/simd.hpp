@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "graphdsl/backends/cpu/isa.hpp"
+#include <graphdsl/backends/cpu/isa.hpp>
 
 // Vectors on the compilers' own extensions. Every function that touches one must be
 // GRAPHDSL_INLINE, and take it by reference: by value its ABI depends on the instruction set.

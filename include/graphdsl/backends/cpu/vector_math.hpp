@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <limits>
 
-#include "graphdsl/backends/cpu/simd.hpp"
+#include <graphdsl/backends/cpu/simd.hpp>
 
 // Elementary functions of vectors. The f32 ones are minimax polynomials, whose errors docs/cpu.md
 // states. The f64 ones go lane by lane through the C library.
