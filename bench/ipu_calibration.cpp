@@ -1,11 +1,10 @@
 // Compiles each row of a table of published IPU measurements, and prints the estimates as
 // id,cycles,total_bytes. The comparison, and what the bytes consist of, go to standard error.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <fstream>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/dsl/capture.hpp>
 #include <graphdsl/ipu.hpp>
 #include <map>

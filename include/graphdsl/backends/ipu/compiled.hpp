@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -11,6 +9,7 @@
 #include <graphdsl/backends/ipu/report/json.hpp>
 #include <graphdsl/backends/ipu/report/overflow.hpp>
 #include <graphdsl/backends/ipu/report/page.hpp>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/passes/lower.hpp>
 #include <memory>
 #include <string>

@@ -19,7 +19,8 @@ inline constexpr i64 cycles_per_row = 4;  ///< One row through the matrix unit.
 
 inline constexpr i64 vertex_cycles = 240;  ///< Fitted: starting and joining six workers.
 inline constexpr i64 pass_cycles = 105;    ///< Fitted: loading weights, filling the unit.
-inline constexpr i64 message_cycles = 4;   ///< Fitted: turning to another sender.
+inline constexpr i64 message_cycles = 6;   ///< Fitted: turning to another sender.
+inline constexpr i64 merge_cycles = 400;  ///< Fitted: dealing out a reduction, merging six results.
 
 inline constexpr i64 stack_bytes = 256;          ///< Each tile's threads.
 inline constexpr i64 control_bytes = 4;          ///< One instruction a step, on every tile.
@@ -82,7 +83,7 @@ inline i64 cycles_per_vector(ir::Op op, DType element) {
 
 /// Reading `inputs` elements into `outputs` accumulators.
 inline i64 reduce_cycles(DType element, i64 inputs, i64 outputs) {
-  return vertex_cycles + vectors(inputs, element) + outputs;
+  return vertex_cycles + merge_cycles + vectors(inputs, element) + outputs;
 }
 
 }  // namespace graphdsl::ipu::detail::cost

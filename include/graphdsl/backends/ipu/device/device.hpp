@@ -1,11 +1,10 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstring>
 #include <graphdsl/backends/ipu/device/vertices.hpp>
 #include <graphdsl/backends/ipu/memory.hpp>
 #include <graphdsl/backends/ipu/tile_program.hpp>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/runtime/check.hpp>
 #include <graphdsl/runtime/executor.hpp>
 #include <span>

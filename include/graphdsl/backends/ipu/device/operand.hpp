@@ -1,12 +1,11 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstddef>
 #include <cstring>
 #include <graphdsl/backends/ipu/mapping.hpp>
 #include <graphdsl/backends/ipu/target.hpp>
 #include <graphdsl/core/error.hpp>
+#include <graphdsl/core/format.hpp>
 #include <span>
 #include <type_traits>
 #include <utility>

@@ -33,7 +33,7 @@ inline Dims plan_reduction(Emitter& emit, const Dims& shape, DType dtype, i64 ma
     i64 cycles = cost::exchange_cycles(inputs * stored_size(dtype), 0) +
                  cost::reduce_cycles(dtype, inputs, product(outputs));
     if (cuts > 1) {
-      cycles += cost::sync_cycles + cost::vertex_cycles +
+      cycles += cost::sync_cycles + cost::reduce_cycles(dtype, 0, 0) +
                 cost::exchange_cycles(std::max(product(outputs), cuts) * size_of(DType::f32), cuts);
     }
     if (cycles >= best_cycles) continue;

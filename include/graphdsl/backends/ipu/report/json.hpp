@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <graphdsl/backends/ipu/cycles.hpp>
 #include <graphdsl/backends/ipu/report/overflow.hpp>

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <functional>
 #include <graphdsl/backends/ipu/report/tile_history.hpp>
+#include <graphdsl/core/format.hpp>
 #include <string>
 #include <utility>
 #include <vector>

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <graphdsl/core/format.hpp>
+// The rest of fmt must come after it.
 #include <fmt/ranges.h>
 
 #include <algorithm>

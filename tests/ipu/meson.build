@@ -1,0 +1,7 @@
+ipu_test = executable(
+  'ipu_test',
+  files('primitives_test.cpp'),
+  dependencies: [backend_deps['reference'], backend_deps['ipu']],
+  override_options: unoptimized,
+)
+test('ipu', ipu_test, kwargs: test_settings)
