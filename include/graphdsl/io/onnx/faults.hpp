@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <graphdsl/core/format.hpp>
 
 #include <graphdsl/io/onnx/fields.hpp>
 #include <graphdsl/io/text.hpp>

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <fmt/ranges.h>
-
 #include <graphdsl/io/onnx/operators.hpp>
 #include <set>
 #include <tuple>
 #include <unordered_set>
+
+// After core/format.hpp, which configures it.
+#include <fmt/ranges.h>
 
 // What can be learnt of a model before any op is written: the nodes that some outputs need, and all
 // that they use and graphdsl lacks.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <graphdsl/core/format.hpp>
 
 #include <bit>
 #include <cstring>

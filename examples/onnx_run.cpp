@@ -1,0 +1,89 @@
+// Runs any ONNX model on the tensors of a safetensors file, and can differentiate it.
+#include <graphdsl/graphdsl.hpp>
+#include <graphdsl/io.hpp>
+#include <graphdsl/ipu.hpp>
+
+namespace gd = graphdsl;
+namespace onnx = gd::onnx;
+
+namespace {
+
+constexpr std::string_view usage =
+    "usage: onnx_run MODEL INPUTS.safetensors OUTPUTS.safetensors "
+    "[--executor cpu|reference|ipu] [--grad]";
+
+struct Arguments {
+  std::vector<std::string_view> files;
+  std::string_view executor = "cpu";
+  bool grad = false;
+};
+
+Arguments parse(std::span<char*> words) {
+  Arguments arguments;
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::string_view word = words[i];
+    if (word == "--grad") {
+      arguments.grad = true;
+    } else if (word == "--executor" && i + 1 < words.size()) {
+      arguments.executor = words[++i];
+    } else if (word.starts_with("--")) {
+      throw gd::Error{fmt::format("cannot use '{}'\n{}", word, usage)};
+    } else {
+      arguments.files.push_back(word);
+    }
+  }
+  if (arguments.files.size() != 3) throw gd::Error{usage};
+  return arguments;
+}
+
+/// The model, and "grad.NAME" for each float input and initializer that the sum of its first
+/// output depends on.
+gd::Built with_gradients(const onnx::Model& model, gd::NamedTensors& examples) {
+  return gd::build([&](gd::Graph& g) {
+    onnx::Component component{g, model, {[](const auto&, auto) { return onnx::Role::state; }}};
+    const onnx::Inputs inputs = component.declare_inputs(examples);
+
+    std::vector<std::string> names;
+    for (const auto& [name, input] : inputs)
+      if (is_float(input.dtype())) names.push_back(name);
+    for (const onnx::Tensor& initializer : model.graph.initializers) {
+      if (initializer.unsupported.empty() && is_float(initializer.value.dtype()) &&
+          !inputs.contains(initializer.name)) {
+        names.push_back(initializer.name);
+      }
+    }
+    const std::size_t source_count = names.size();
+    for (const onnx::ValueInfo& output : model.graph.outputs) names.push_back(output.name);
+
+    const onnx::Outputs values = component(inputs, names);
+    gd::ops::Tensors sources;
+    for (std::size_t i = 0; i < values.size(); ++i)
+      i < source_count ? void(sources.push(values[i])) : g.output(names[i], values[i]);
+    const gd::ops::Tensors gradients =
+        gd::autodiff::loss_gradients(gd::ops::sum(values[source_count]), sources);
+    for (int i = 0; i < gradients.size(); ++i)
+      if (gradients[i].has_value()) g.output("grad." + names[i], gradients[i]);
+  });
+}
+
+gd::AnySession open(const gd::Built& program, std::string_view executor) {
+  if (executor == "cpu") return gd::Session{program};
+  if (executor == "reference") return gd::Session{program, gd::reference::Executor{}};
+  if (executor == "ipu") return gd::Session{program, gd::ipu::Model{}};
+  throw gd::Error{fmt::format("there is no executor '{}'\n{}", executor, usage)};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const Arguments arguments = parse({argv, argv + argc});
+  const onnx::Model model = onnx::read(arguments.files[0]);
+  gd::NamedTensors inputs = gd::io::read_safetensors(arguments.files[1]);
+  const gd::Built program =
+      arguments.grad ? with_gradients(model, inputs) : onnx::build(model, inputs);
+  gd::io::write_safetensors(arguments.files[2],
+                            open(program, arguments.executor).run(inputs).all());
+} catch (const std::exception& error) {
+  fmt::print(stderr, "onnx_run: {}\n", error.what());
+  return 1;
+}

@@ -1,0 +1,89 @@
+// The ONNX project's own tests, as Debian's libonnx-testdata 1.12 installs them.
+#include <graphdsl/io/onnx/reader.hpp>
+#include <onnx/imported.hpp>
+#include <set>
+#include <support/backends.hpp>
+#include <support/golden.hpp>
+
+namespace gd = graphdsl;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// That of ONNX's own test runner.
+constexpr gd::testing::Tolerance tolerance{1e-3, 1e-7};
+
+struct Tally {
+  int passed = 0;
+  int refused = 0;
+};
+
+/// The values of "input" or "output" in one set of a case, up to the first that is not a tensor of
+/// a supported type.
+gd::NamedTensors values_of(const fs::path& set, const char* kind,
+                           const std::vector<gd::onnx::ValueInfo>& declared) {
+  gd::NamedTensors values;
+  for (std::size_t i = 0; i < declared.size() && declared[i].unsupported.empty(); ++i) {
+    const fs::path file = set / fmt::format("{}_{}.pb", kind, i);
+    if (!fs::exists(file)) break;
+    values[declared[i].name] = gd::onnx::read_tensor(file).value;
+  }
+  return values;
+}
+
+void run_set(const gd::onnx::Model& model, const fs::path& set) {
+  gd::NamedTensors inputs = values_of(set, "input", model.graph.inputs);
+  const gd::Built program = imported(model, inputs);
+  const gd::NamedTensors expected = values_of(set, "output", model.graph.outputs);
+  REQUIRE(expected.size() == model.graph.outputs.size());
+  for (const char* executor : {"reference", "cpu"}) {
+    const gd::AnyResults results = gd::testing::backend(executor).open(program).run(inputs);
+    for (const auto& output : expected) {
+      INFO("output ", output.first, " on ", std::string{executor});
+      CHECK(results[output.first].dtype() == output.second.dtype());
+      CHECK(gd::testing::matches(results[output.first], output.second, tolerance));
+    }
+  }
+}
+
+Tally run_suites(std::initializer_list<const char*> suites) {
+  Tally tally;
+  std::set<fs::path> cases;
+  for (const char* suite : suites)
+    for (const auto& entry : fs::directory_iterator{fs::path{ONNX_TEST_DATA} / suite})
+      cases.insert(entry.path());
+  for (const fs::path& folder : cases) {
+    INFO(folder.filename().string());
+    try {
+      const gd::onnx::Model model = gd::onnx::read(folder / "model.onnx");
+      for (const auto& entry : fs::directory_iterator{folder})
+        if (entry.is_directory()) run_set(model, entry.path());
+      ++tally.passed;
+    } catch (const gd::UnsupportedError& refusal) {
+      if (std::getenv("SHOW_REFUSALS") != nullptr) fmt::print("{}\n", refusal.what());
+      ++tally.refused;
+    } catch (const gd::Error& error) {
+      FAIL_CHECK(std::string{error.what()});
+    }
+  }
+  return tally;
+}
+
+}  // namespace
+
+TEST_CASE("each node case passes or is refused") {
+  const Tally tally = run_suites({"node"});
+  CHECK(tally.passed == 0);
+  CHECK(tally.refused == 0);
+}
+
+TEST_CASE("each PyTorch case passes") {
+  const Tally tally = run_suites({"pytorch-converted", "pytorch-operator"});
+  CHECK(tally.passed == 117);
+}
+
+TEST_CASE("each simple model passes or is refused") {
+  const Tally tally = run_suites({"simple"});
+  CHECK(tally.passed == 0);
+  CHECK(tally.refused == 0);
+}
