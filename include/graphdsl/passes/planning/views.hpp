@@ -94,6 +94,7 @@ class ViewFinder {
   constexpr Views run() && {
     found_.of_node.resize(program_.nodes.size());
     views_ = found_.of_node.data();
+    views_[0].layout = dense;
     count_uses();
     for (const ir::Body& body : program_.bodies) {
       for (const NodeId id : body.order) visit(id);

@@ -1,0 +1,7 @@
+cpu_test = executable(
+  'cpu_test',
+  files('random_graph_test.cpp', 'vector_math_test.cpp'),
+  dependencies: [backend_deps['reference'], backend_deps['cpu']],
+  override_options: unoptimized,
+)
+test('cpu', cpu_test, kwargs: test_settings)
