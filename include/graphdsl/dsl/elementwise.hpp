@@ -92,6 +92,26 @@ template <TensorLike X> constexpr auto ceil(X&& x, Site site = {})
 { return detail::apply<ops::ceil>(site, static_cast<X&&>(x)); }
 template <TensorLike X> constexpr auto round(X&& x, Site site = {})
 { return detail::apply<ops::round>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto reciprocal(X&& x, Site site = {})
+{ return detail::apply<ops::reciprocal>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto log2(X&& x, Site site = {})
+{ return detail::apply<ops::log2>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto log10(X&& x, Site site = {})
+{ return detail::apply<ops::log10>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto tan(X&& x, Site site = {})
+{ return detail::apply<ops::tan>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto trunc(X&& x, Site site = {})
+{ return detail::apply<ops::trunc>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto sign(X&& x, Site site = {})
+{ return detail::apply<ops::sign>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto isinf(X&& x, Site site = {})
+{ return detail::apply<ops::isinf>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto isfinite(X&& x, Site site = {})
+{ return detail::apply<ops::isfinite>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto silu(X&& x, Site site = {})
+{ return detail::apply<ops::silu>(site, static_cast<X&&>(x)); }
+template <TensorLike X> constexpr auto logsigmoid(X&& x, Site site = {})
+{ return detail::apply<ops::logsigmoid>(site, static_cast<X&&>(x)); }
 template <TensorLike X> constexpr auto square(X&& x, Site site = {})
 { return detail::apply<ops::square>(site, static_cast<X&&>(x)); }
 template <TensorLike X> constexpr auto isnan(X&& x, Site site = {})
@@ -115,7 +135,50 @@ template <class A, detail::Operands<A> B> constexpr auto logical_and(A&& a, B&& 
 { return detail::apply<ops::logical_and>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::Operands<A> B> constexpr auto logical_or(A&& a, B&& b, Site site = {})
 { return detail::apply<ops::logical_or>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <class A, detail::Operands<A> B> constexpr auto logical_xor(A&& a, B&& b, Site site = {})
+{ return detail::apply<ops::logical_xor>(site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+template <TensorLike X, Operand B> constexpr auto clamp_min(X&& x, B&& low, Site site = {})
+{ return detail::apply<ops::clamp_min>(site, static_cast<X&&>(x), static_cast<B&&>(low)); }
+template <TensorLike X, Operand B> constexpr auto clamp_max(X&& x, B&& high, Site site = {})
+{ return detail::apply<ops::clamp_max>(site, static_cast<X&&>(x), static_cast<B&&>(high)); }
 // clang-format on
+
+template <TensorLike X, Operand A, Operand B>
+constexpr auto clamp(X&& x, A&& low, B&& high, Site site = {}) {
+  return detail::apply<ops::clamp>(site, static_cast<X&&>(x), static_cast<A&&>(low),
+                                   static_cast<B&&>(high));
+}
+
+template <TensorLike X, TensorLike M, Operand V>
+constexpr auto masked_fill(X&& x, M&& mask, V&& value, Site site = {}) {
+  return detail::apply<ops::masked_fill>(site, static_cast<X&&>(x), static_cast<M&&>(mask),
+                                         static_cast<V&&>(value));
+}
+
+template <TensorLike X>
+constexpr auto full_like(X&& x, ops::Literal value, Site site = {}) {
+  return detail::apply<ops::full_like>(site, static_cast<X&&>(x), value);
+}
+
+template <TensorLike X>
+constexpr auto gelu(X&& x, GeluForm form = GeluForm::erf, Site site = {}) {
+  return detail::apply<ops::gelu>(site, static_cast<X&&>(x), form);
+}
+
+template <TensorLike X>
+constexpr auto leaky_relu(X&& x, f64 negative_slope = 0.01, Site site = {}) {
+  return detail::apply<ops::leaky_relu>(site, static_cast<X&&>(x), negative_slope);
+}
+
+template <TensorLike X>
+constexpr auto elu(X&& x, f64 alpha = 1, Site site = {}) {
+  return detail::apply<ops::elu>(site, static_cast<X&&>(x), alpha);
+}
+
+template <TensorLike X>
+constexpr auto softplus(X&& x, f64 beta = 1, f64 threshold = 20, Site site = {}) {
+  return detail::apply<ops::softplus>(site, static_cast<X&&>(x), beta, threshold);
+}
 
 /// Floats become integers by truncation, and saturate.
 template <Element To, TensorLike X>

@@ -59,4 +59,42 @@ constexpr auto flip(X&& x, Site site = {}) {
   return detail::apply<ops::flip, Shape{Axes...}>(site, static_cast<X&&>(x));
 }
 
+/// `Times` applies to the last axes, and may add leading ones.
+template <i64... Times, TensorLike X>
+constexpr auto tile(X&& x, Site site = {}) {
+  return detail::apply<ops::tile, Shape{Times...}>(site, static_cast<X&&>(x));
+}
+
+template <i64 Axis, i64 Times, TensorLike X>
+constexpr auto repeat_interleave(X&& x, Site site = {}) {
+  return detail::apply<ops::repeat_interleave, Axis, Times>(site, static_cast<X&&>(x));
+}
+
+template <i64 Axis, i64 Shift, TensorLike X>
+constexpr auto roll(X&& x, Site site = {}) {
+  return detail::apply<ops::roll, Axis, Shift>(site, static_cast<X&&>(x));
+}
+
+/// `Amounts` are before and after for the last axis, then for the one before it, and so on.
+template <i64... Amounts, TensorLike X>
+constexpr auto pad(X&& x, ops::Literal value = {}, Site site = {}) {
+  return detail::apply<ops::pad, Shape{Amounts...}, PadMode::constant>(site, static_cast<X&&>(x),
+                                                                       value);
+}
+template <PadMode Mode, i64... Amounts, TensorLike X>
+constexpr auto pad(X&& x, Site site = {}) {
+  return detail::apply<ops::pad, Shape{Amounts...}, Mode>(site, static_cast<X&&>(x),
+                                                          ops::Literal{});
+}
+
+template <i64 Diagonal = 0, TensorLike X>
+constexpr auto tril(X&& x, Site site = {}) {
+  return detail::apply<ops::tril, Diagonal>(site, static_cast<X&&>(x));
+}
+
+template <i64 Diagonal = 0, TensorLike X>
+constexpr auto triu(X&& x, Site site = {}) {
+  return detail::apply<ops::triu, Diagonal>(site, static_cast<X&&>(x));
+}
+
 }  // namespace graphdsl

@@ -65,4 +65,10 @@ constexpr auto binary_cross_entropy(X&& probabilities, T&& target, Site site = {
                                                        static_cast<T&&>(target));
 }
 
+template <Reduction How = Reduction::mean, TensorLike X, TensorLike T>
+constexpr auto binary_cross_entropy_with_logits(X&& logits, T&& target, Site site = {}) {
+  return detail::apply<ops::binary_cross_entropy_with_logits, How>(site, static_cast<X&&>(logits),
+                                                                   static_cast<T&&>(target));
+}
+
 }  // namespace graphdsl

@@ -25,4 +25,11 @@ constexpr auto gemm(A&& a, B&& b, C&& c = {}, GemmScales scales = {}, Site site 
                                         static_cast<C&&>(c), scales);
 }
 
+/// softmax(q k^T / sqrt(D)) v, on q [.., L, D], k [.., S, D] and v [.., S, E].
+template <TensorLike Q, TensorLike K, TensorLike V>
+constexpr auto scaled_dot_product_attention(Q&& q, K&& k, V&& v,
+                                            const AttentionOptions& options = {}, Site site = {}) {
+  return detail::apply<ops::scaled_dot_product_attention>(site, static_cast<Q&&>(q), k, v, options);
+}
+
 }  // namespace graphdsl

@@ -36,10 +36,58 @@ constexpr auto min(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
   return detail::apply<ops::min, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
 }
 
-/// The position, as i64, of the first largest element.
-template <i64 Axis, TensorLike X, bool Keeps = false>
+template <i64... Axes, TensorLike X, bool Keeps = false>
+constexpr auto logsumexp(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
+  return detail::apply<ops::logsumexp, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+}
+
+template <i64... Axes, TensorLike X, bool Keeps = false>
+constexpr auto any(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
+  return detail::apply<ops::any, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+}
+
+template <i64... Axes, TensorLike X, bool Keeps = false>
+constexpr auto all(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
+  return detail::apply<ops::all, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+}
+
+/// The position, as i64, of the first largest element. Several axes count as one, flattened.
+template <i64... Axes, TensorLike X, bool Keeps = false>
 constexpr auto argmax(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
-  return detail::apply<ops::argmax, Axis, Keeps>(site, static_cast<X&&>(x));
+  return detail::apply<ops::argmax_over, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+}
+
+template <i64... Axes, TensorLike X, bool Keeps = false>
+constexpr auto argmin(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
+  return detail::apply<ops::argmin_over, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+}
+
+template <i64... Axes, TensorLike X>
+constexpr auto var(X&& x, VarOptions options = {}, Site site = {}) {
+  return detail::apply<ops::var, Shape{Axes...}, false>(site, static_cast<X&&>(x), options);
+}
+template <i64... Axes, TensorLike X, bool Keeps>
+constexpr auto var(X&& x, KeepDim<Keeps>, VarOptions options = {}, Site site = {}) {
+  return detail::apply<ops::var, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x), options);
+}
+
+/// PyTorch's `std`, a name that C++ has taken.
+template <i64... Axes, TensorLike X>
+constexpr auto stddev(X&& x, VarOptions options = {}, Site site = {}) {
+  return detail::apply<ops::stddev, Shape{Axes...}, false>(site, static_cast<X&&>(x), options);
+}
+template <i64... Axes, TensorLike X, bool Keeps>
+constexpr auto stddev(X&& x, KeepDim<Keeps>, VarOptions options = {}, Site site = {}) {
+  return detail::apply<ops::stddev, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x), options);
+}
+
+template <i64... Axes, TensorLike X>
+constexpr auto norm(X&& x, NormOptions options = {}, Site site = {}) {
+  return detail::apply<ops::norm, Shape{Axes...}, false>(site, static_cast<X&&>(x), options);
+}
+template <i64... Axes, TensorLike X, bool Keeps>
+constexpr auto norm(X&& x, KeepDim<Keeps>, NormOptions options = {}, Site site = {}) {
+  return detail::apply<ops::norm, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x), options);
 }
 
 template <i64 Axis, TensorLike X>

@@ -28,7 +28,7 @@ class Module {
     /// The layer's result as a plain Tensor or AnyTensor, so that a name bound to it can be reused.
     template <TensorLike Y>
     constexpr auto result(const Y& y) const {
-      return detail::typed_like<Y>(y);
+      return detail::plain(y);
     }
 
    private:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/ops/math.hpp>
 #include <numbers>
 
 namespace graphdsl {
@@ -12,6 +12,39 @@ namespace ops {
 constexpr AnyTensor gelu(const AnyTensor& x, GeluForm form = GeluForm::erf) {
   require_float("gelu", x);
   return emit(Op::gelu, x.type(), {x}, ir::Gelu{form == GeluForm::tanh});
+}
+
+constexpr AnyTensor leaky_relu(const AnyTensor& x, f64 negative_slope = 0.01) {
+  require_float("leaky_relu", x);
+  const AnyTensor positive = x > 0;
+  return where(positive, x, x * negative_slope);
+}
+
+constexpr AnyTensor silu(const AnyTensor& x) {
+  const AnyTensor wide = widened_float("silu", x);
+  return cast(wide * sigmoid(wide), x.dtype());
+}
+
+// In what follows, an inner `where` keeps the branch that is not taken from overflowing, which
+// would make the gradient NaN.
+
+constexpr AnyTensor elu(const AnyTensor& x, f64 alpha = 1) {
+  require_float("elu", x);
+  const AnyTensor positive = x > 0;
+  return where(positive, x, expm1(where(positive, 0, x)) * alpha);
+}
+
+/// log(1 + exp(beta x)) / beta, and `x` itself where beta x is above `threshold`.
+constexpr AnyTensor softplus(const AnyTensor& x, f64 beta = 1, f64 threshold = 20) {
+  const AnyTensor wide = widened_float("softplus", x), scaled = beta == 1 ? wide : wide * beta;
+  const AnyTensor is_linear = scaled > threshold, curve = log1p(exp(where(is_linear, 0, scaled)));
+  return cast(where(is_linear, wide, beta == 1 ? curve : curve / beta), x.dtype());
+}
+
+constexpr AnyTensor logsigmoid(const AnyTensor& x) {
+  const AnyTensor wide = widened_float("logsigmoid", x), negative = wide < 0;
+  const AnyTensor curve = log1p(exp(where(negative, wide, -wide)));
+  return cast(where(negative, wide, 0) - curve, x.dtype());
 }
 
 namespace rules {

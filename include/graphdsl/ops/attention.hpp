@@ -1,13 +1,24 @@
 #pragma once
 
 #include <graphdsl/ops/matmul.hpp>
-#include <graphdsl/ops/reduce.hpp>
+#include <graphdsl/ops/random.hpp>
+#include <optional>
 
-namespace graphdsl::ops {
+namespace graphdsl {
 
-/// See ir::Attention. The mask may be absent; a bool mask is true where a query may see a key.
-constexpr AnyTensor attend(const AnyTensor& q, const AnyTensor& k, const AnyTensor& v,
-                           const AnyTensor& mask, const ir::Attention& options) {
+struct AttentionOptions {
+  /// Added to the scores, or if it is bool, true where a query may see a key.
+  AnyTensor attn_mask = {};
+  f64 dropout_p = 0;
+  bool is_causal = false;
+  std::optional<f64> scale = {};  ///< By default 1 / sqrt(D).
+};
+
+namespace ops {
+
+/// Checks the operands of attention, and gives the mask as a term of the scores, if there is one.
+constexpr AnyTensor additive_mask(const AnyTensor& q, const AnyTensor& k, const AnyTensor& v,
+                                  const AnyTensor& mask) {
   require_float("attention", q);
   require_same_dtype("attention", q, k);
   require_same_dtype("attention", q, v);
@@ -17,37 +28,66 @@ constexpr AnyTensor attend(const AnyTensor& q, const AnyTensor& k, const AnyTens
     return fail(q, "attention: ", queries, ", ", keys, " and ", v.shape(),
                 " are not [.., L, D], [.., S, D] and [.., S, E]");
   }
-  const TensorType type{q.dtype(), queries.with(-1, v.size(-1))};
-  if (!mask.has_value()) return emit(Op::attention, type, {q, k, v}, options);
+  if (!mask.has_value()) return mask;
   const Shape scores = queries.with(-1, keys[-2]);
   if (Shape joint = scores; !detail::broadcast_with(joint, mask.shape()) || joint != scores) {
     return fail(q, "attention: a mask of ", mask.shape(), " does not broadcast to ", scores);
   }
-  const AnyTensor added =
-      mask.dtype() == DType::boolean ? where(mask, scalar_like(q, 0), -detail::infinity) : mask;
-  require_same_dtype("attention", q, added);
-  return emit(Op::attention, type, {q, k, v, added}, options);
+  if (mask.dtype() == DType::boolean) return where(mask, scalar_like(q, 0), -detail::infinity);
+  return require_same_dtype("attention", q, mask), mask;
+}
+
+/// See ir::Attention. The mask may be absent; a bool mask is true where a query may see a key.
+constexpr AnyTensor attend(const AnyTensor& q, const AnyTensor& k, const AnyTensor& v,
+                           const AnyTensor& mask, const ir::Attention& options) {
+  const AnyTensor added = additive_mask(q, k, v, mask);
+  const TensorType type{q.dtype(), q.shape().with(-1, v.size(-1))};
+  return added.has_value() ? emit(Op::attention, type, {q, k, v, added}, options)
+                           : emit(Op::attention, type, {q, k, v}, options);
+}
+
+/// How much each query takes of each value. `added` may be absent.
+constexpr AnyTensor attention_weights(const AnyTensor& q, const AnyTensor& k,
+                                      const AnyTensor& added, const ir::Attention& options) {
+  AnyTensor scores = product(q, k, {0, 1}) * options.scale;
+  if (added.has_value()) scores = scores + added;
+  if (options.causal != 0) {
+    const AnyTensor query = positions(scores.owner(), DType::i32, scores.shape(), -2);
+    const AnyTensor key = positions(scores.owner(), DType::i32, scores.shape(), -1);
+    scores = where(key <= query, scores, -detail::infinity);
+  }
+  const AnyTensor largest = max(detach(scores), {-1}, true);
+  const AnyTensor sees_nothing = largest == -detail::infinity;
+  const AnyTensor weights = exp(scores - where(sees_nothing, 0, largest));
+  return weights / where(sees_nothing, 1, sum(weights, {-1}, true));
+}
+
+/// On q [.., L, D], k [.., S, D] and v [.., S, E]. A query that sees no key gives zeros.
+constexpr AnyTensor scaled_dot_product_attention(const AnyTensor& q, const AnyTensor& k,
+                                                 const AnyTensor& v,
+                                                 const AttentionOptions& options = {}) {
+  const auto depth = static_cast<f64>(q.size(-1) > 0 ? q.size(-1) : 1);
+  const ir::Attention form{options.scale.value_or(1 / detail::square_root(depth)),
+                           options.is_causal};
+  if (!drops(q, options.dropout_p)) return attend(q, k, v, options.attn_mask, form);
+  const AnyTensor added = additive_mask(q, k, v, options.attn_mask);
+  const AnyTensor queries = widen(q), keys = widen(k), values = widen(v);
+  const AnyTensor weights =
+      attention_weights(queries, keys, added.has_value() ? widen(added) : added, form);
+  return cast(product(dropout(weights, options.dropout_p), values, {0, 0}), q.dtype());
 }
 
 namespace rules {
 
 struct Attention {
   static constexpr AnyTensor body(const Composite& c) {
-    const auto [scale, causal] = c.attributes<ir::Attention>();
-    AnyTensor scores = product(c.operands[0], c.operands[1], {0, 1}) * scale;
-    if (c.operands.size() == 4) scores = scores + c.operands[3];
-    if (causal != 0) {
-      const AnyTensor query = positions(scores.owner(), DType::i32, scores.shape(), -2);
-      const AnyTensor key = positions(scores.owner(), DType::i32, scores.shape(), -1);
-      scores = where(key <= query, scores, -detail::infinity);
-    }
-    const AnyTensor largest = max(detach(scores), {-1}, true);
-    const AnyTensor sees_nothing = largest == -detail::infinity;
-    const AnyTensor weights = exp(scores - where(sees_nothing, 0, largest));
-    return product(weights / where(sees_nothing, 1, sum(weights, {-1}, true)), c.operands[2],
+    const AnyTensor added = c.operands.size() == 4 ? c.operands[3] : AnyTensor{};
+    const auto options = c.attributes<ir::Attention>();
+    return product(attention_weights(c.operands[0], c.operands[1], added, options), c.operands[2],
                    {0, 0});
   }
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace ops
+}  // namespace graphdsl

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/ops/activations.hpp>
 #include <graphdsl/ops/indexing.hpp>
 #include <graphdsl/ops/softmax.hpp>
 #include <optional>
@@ -89,6 +90,13 @@ constexpr AnyTensor binary_cross_entropy(const AnyTensor& x, const AnyTensor& ta
   const AnyTensor log_rest = maximum(where(at_edge, log1p(-detach(p)), log1p(-safe)), -100);
   const AnyTensor edge_slope = where(at_edge, slope_of(p) * detach(p - t) / least_divisor, 0);
   return cast(reduce_loss((t - 1) * log_rest - t * log_p + edge_slope, reduction), x.dtype());
+}
+
+constexpr AnyTensor binary_cross_entropy_with_logits(const AnyTensor& x, const AnyTensor& target,
+                                                     Reduction reduction = Reduction::mean) {
+  require_target("binary_cross_entropy_with_logits", x, target);
+  const AnyTensor logits = widen(x), log_p = logsigmoid(logits);
+  return cast(reduce_loss((1 - widen(target)) * logits - log_p, reduction), x.dtype());
 }
 
 /// The axis of `x` that holds the classes: the one whose removal leaves the shape of `labels`.

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <graphdsl/dsl/expr.hpp>
+#include <graphdsl/ops/all.hpp>
+#include <tuple>
+
+// Joining tensors along an axis, and cutting them apart.
+namespace graphdsl {
+namespace detail {
+
+template <class Range>
+concept TensorRange = requires(const Range& range) {
+  { *range.begin() } -> TensorLike;
+};
+
+template <auto Join, i64 Axis, class... Parts>
+constexpr AnyTensor join_each(const Parts&... parts) {
+  return Join(ops::Tensors{parts...}, Axis);
+}
+
+template <auto Join, i64 Axis, TensorLike... Parts>
+constexpr auto join(const Parts&... parts) {
+  return detail::apply<join_each<Join, Axis, Passed<Parts>...>>(no_site, parts...);
+}
+
+/// Only an array has its length in its type, so any other range gives an AnyTensor.
+template <auto Join, i64 Axis, TensorRange Range>
+constexpr auto join(const Range& range) {
+  if constexpr (requires { std::tuple_size<Range>::value; }) {
+    return std::apply([](const auto&... parts) { return detail::join<Join, Axis>(parts...); },
+                      range);
+  } else {
+    ops::Tensors parts;
+    for (const auto& part : range) parts.push(part);
+    return Join(parts, Axis);
+  }
+}
+
+template <class Y>
+constexpr auto plain(const Y& y) {
+  return typed_like<Y>(y);
+}
+
+}  // namespace detail
+
+/// Takes tensors, or one range of them.
+template <i64 Axis = 0, class... Parts>
+  requires((TensorLike<Parts> || detail::TensorRange<Parts>) && ...)
+constexpr auto concat(const Parts&... parts) {
+  return detail::join<ops::concat, Axis>(parts...);
+}
+
+/// Joins along a new axis.
+template <i64 Axis = 0, class... Parts>
+  requires((TensorLike<Parts> || detail::TensorRange<Parts>) && ...)
+constexpr auto stack(const Parts&... parts) {
+  return detail::join<ops::stack, Axis>(parts...);
+}
+
+/// A tuple of pieces, whose sizes add up to the axis: `auto [a, b] = split<1, 2, 6>(x)`.
+template <i64 Axis, i64... Sizes, TensorLike X>
+constexpr auto split(const X& x, Site site = {}) {
+  static_assert(sizeof...(Sizes) > 0, "graphdsl: split takes an axis and then each piece's size");
+  return [&]<i64... Piece>(std::integer_sequence<i64, Piece...>) {
+    return std::tuple{
+        detail::plain(detail::apply<ops::split_piece, Axis, Shape{Sizes...}, Piece>(site, x))...};
+  }(std::make_integer_sequence<i64, sizeof...(Sizes)>{});
+}
+
+/// An array of `Count` equal pieces: `auto [q, k, v] = chunk<-1, 3>(x)`.
+template <i64 Axis, i64 Count, TensorLike X>
+constexpr auto chunk(const X& x, Site site = {}) {
+  static_assert(Count > 0, "graphdsl: chunk takes an axis and then a positive number of pieces");
+  return [&]<i64... Piece>(std::integer_sequence<i64, Piece...>) {
+    return std::array{
+        detail::plain(detail::apply<ops::chunk_piece, Axis, Count, Piece>(site, x))...};
+  }(std::make_integer_sequence<i64, Count>{});
+}
+
+}  // namespace graphdsl

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <graphdsl/dsl/graph.hpp>
+#include <graphdsl/ops/all.hpp>
+
+// Patterns and random draws. A draw depends on the session's seed and on how many came before it,
+// so it is new on each run and the same on every executor.
+namespace graphdsl {
+
+/// Start, Start + Step, ... up to but not including End.
+template <Element T, i64 Start, i64 End, i64 Step = 1>
+constexpr auto arange(const Graph& g, Site site = {}) {
+  constexpr i64 span = Step > 0 ? End - Start : Start - End, stride = Step > 0 ? Step : -Step;
+  constexpr i64 count = span > 0 && stride > 0 ? detail::ceil_div(span, stride) : 0;
+  const detail::CallSite call{g.builder(), site};
+  return Tensor<T, count>{detail::Trusted{},
+                          ops::arange(g.builder(), dtype_of<T>, Start, End, Step)};
+}
+template <Element T, i64 End>
+constexpr auto arange(const Graph& g, Site site = {}) {
+  return arange<T, 0, End>(g, site);
+}
+
+template <Element T, i64 Rows, i64 Columns = Rows>
+constexpr Tensor<T, Rows, Columns> eye(const Graph& g, Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return {detail::Trusted{}, ops::eye(g.builder(), dtype_of<T>, Rows, Columns)};
+}
+
+/// Uniform in [0, 1).
+template <FloatElement T, i64... Dims>
+constexpr Tensor<T, Dims...> rand(const Graph& g, Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return {detail::Trusted{}, ops::rand(g.builder(), {Dims...}, dtype_of<T>)};
+}
+
+/// Standard normal.
+template <FloatElement T, i64... Dims>
+constexpr Tensor<T, Dims...> randn(const Graph& g, Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return {detail::Trusted{}, ops::randn(g.builder(), {Dims...}, dtype_of<T>)};
+}
+
+template <TensorLike X>
+constexpr auto rand_like(X&& x, Site site = {}) {
+  return detail::apply<ops::rand_like>(site, static_cast<X&&>(x));
+}
+
+template <TensorLike X>
+constexpr auto randn_like(X&& x, Site site = {}) {
+  return detail::apply<ops::randn_like>(site, static_cast<X&&>(x));
+}
+
+/// Zeroes each element with probability `p` and scales the rest up, unless the scope is not
+/// training.
+template <TensorLike X>
+constexpr auto dropout(X&& x, f64 p = 0.5, Site site = {}) {
+  return detail::apply<ops::dropout>(site, static_cast<X&&>(x), p);
+}
+
+}  // namespace graphdsl

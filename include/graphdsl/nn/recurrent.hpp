@@ -1,0 +1,75 @@
+#pragma once
+
+#include <graphdsl/nn/module.hpp>
+#include <utility>
+
+namespace graphdsl::nn {
+
+struct CellOptions {
+  bool bias = true;
+};
+
+/// The variables of a recurrent cell, whose gates lie one after another along the first axis.
+template <i64 Gates, i64 In, i64 Hidden, FloatElement T>
+class GatedCell : public Module {
+  static constexpr Init initial = uniform_by_fan_in(Hidden);
+
+ public:
+  Variable<T, Gates * Hidden, In> weight_ih;
+  Variable<T, Gates * Hidden, Hidden> weight_hh;
+  Variable<T, Gates * Hidden> bias_ih;
+  Variable<T, Gates * Hidden> bias_hh;
+
+  constexpr GatedCell(const Graph& g, const CellOptions& options = {}, Site site = {})
+      : Module{g},
+        weight_ih{variable<decltype(weight_ih)>("weight_ih", initial, site)},
+        weight_hh{variable<decltype(weight_hh)>("weight_hh", initial, site)},
+        bias_ih{variable<decltype(bias_ih)>("bias_ih", initial, site, options.bias)},
+        bias_hh{variable<decltype(bias_hh)>("bias_hh", initial, site, options.bias)} {}
+
+ protected:
+  constexpr auto from_input(const TensorLike auto& x) const {
+    return linear(x, weight_ih, IfDeclared{&bias_ih});
+  }
+  constexpr auto from_hidden(const TensorLike auto& h) const {
+    return linear(h, weight_hh, IfDeclared{&bias_hh});
+  }
+};
+
+/// One step gives the next hidden and cell states: `std::tie(h, c) = cell(x, h, c)`.
+template <i64 In, i64 Hidden, FloatElement T = f32>
+class LSTMCell : public GatedCell<4, In, Hidden, T> {
+ public:
+  using GatedCell<4, In, Hidden, T>::GatedCell;
+
+  template <TensorLike X, TensorLike H, TensorLike C>
+  constexpr auto operator()(const X& x, const H& h, const C& c, Site site = {}) const {
+    const auto call = this->enter(site);
+    const auto driven = this->from_input(x);
+    const auto [input, forget, candidate, output] = chunk<-1, 4>(driven + this->from_hidden(h));
+    const auto kept = sigmoid(forget) * c;
+    const auto admitted = sigmoid(input);
+    const auto cell = call.result(kept + admitted * tanh(candidate));
+    const auto shown = sigmoid(output);
+    return std::pair{call.result(shown * tanh(cell)), cell};
+  }
+};
+
+/// One step gives the next hidden state: `h = cell(x, h)`.
+template <i64 In, i64 Hidden, FloatElement T = f32>
+class GRUCell : public GatedCell<3, In, Hidden, T> {
+ public:
+  using GatedCell<3, In, Hidden, T>::GatedCell;
+
+  template <TensorLike X, TensorLike H>
+  constexpr auto operator()(const X& x, const H& h, Site site = {}) const {
+    const auto call = this->enter(site);
+    const auto [x_reset, x_update, x_new] = chunk<-1, 3>(this->from_input(x));
+    const auto [h_reset, h_update, h_new] = chunk<-1, 3>(this->from_hidden(h));
+    const auto candidate = tanh(x_new + sigmoid(x_reset + h_reset) * h_new);
+    const auto update = sigmoid(x_update + h_update);
+    return call.result(candidate + update * (h - candidate));
+  }
+};
+
+}  // namespace graphdsl::nn
