@@ -4,7 +4,7 @@ subdir('support')
 unoptimized = ['optimization=0']
 test_settings = {'workdir': meson.project_source_root(), 'timeout': 600}
 
-foreach folder : ['spine', 'optim', 'ops', 'flow', 'passes', 'dense', 'cpu', 'ipu', 'io', 'onnx', 'mpi', 'poplar', 'compile_fail']
+foreach folder : ['spine', 'threads', 'optim', 'ops', 'flow', 'passes', 'dense', 'cpu', 'ipu', 'io', 'onnx', 'mpi', 'poplar', 'compile_fail', 'docs']
   if import('fs').exists(folder / 'meson.build')
     subdir(folder)
   endif

@@ -1,0 +1,7 @@
+optim_test = executable(
+  'optim_test',
+  'optim_test.cpp',
+  dependencies: backends_dep,
+  override_options: unoptimized,
+)
+test('optim', optim_test, kwargs: test_settings)

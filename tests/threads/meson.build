@@ -1,0 +1,7 @@
+threads_test = executable(
+  'threads_test',
+  'sessions_test.cpp',
+  dependencies: backend_deps['cpu'],
+  override_options: unoptimized,
+)
+test('threads', threads_test, kwargs: test_settings)

@@ -1,0 +1,54 @@
+#include <graphdsl/dsl.hpp>
+#include <support/backends.hpp>
+#include <thread>
+
+namespace gd = graphdsl;
+using namespace gd::testing;
+using gd::f32, gd::Tensor;
+
+namespace {
+
+/// Large enough that two threads share each step. After n runs every element of "w" is n.
+gd::Built counter() {
+  return gd::build([](gd::Graph& g) {
+    auto w = g.state<f32, 256, 256>("w");
+    Tensor ones = broadcast_to<256, 256>(g.input<f32>("x"));
+    w.assign(w + matmul(ones, ones) / 256);
+  });
+}
+
+template <class Work>
+void in_parallel(Work work) {
+  std::vector<std::jthread> threads;
+  for (const int thread : {0, 1, 2}) threads.emplace_back(work, thread);
+}
+
+/// The value that all of the elements have, or -1.
+f32 uniform_value(const gd::HostTensor& tensor) {
+  const auto values = tensor.values<f32>();
+  return std::ranges::count(values, values[0]) == std::ssize(values) ? values[0] : -1;
+}
+
+}  // namespace
+
+TEST_CASE("threads take turns on sessions that share variables, and never see half a run") {
+  const Backend& cpu = backend("cpu, 2 threads");
+  auto first = cpu.open(counter());
+  auto second = cpu.open(counter(), {.share = &first});
+  in_parallel([&](int thread) {
+    for (int run = 0; run < 5; ++run) {
+      (thread == 0 ? first : second).run(gd::feed("x", 1.F));
+      CHECK(uniform_value(first["w"]) > run);
+    }
+  });
+  CHECK(uniform_value(second["w"]) == 15);
+}
+
+TEST_CASE("separate sessions of one program run at the same time") {
+  const auto program = counter();
+  in_parallel([&](int) {
+    auto session = backend("cpu, 2 threads").open(program);
+    for (int run = 0; run < 5; ++run) session.run(gd::feed("x", 1.F));
+    CHECK(uniform_value(session["w"]) == 5);
+  });
+}
