@@ -34,7 +34,7 @@ void check_product(Size s, bool transpose_a, bool transpose_b, bool with_epilogu
       T sum = with_epilogue ? bias[j] + before[row * ldc + j] : 0;
       for (Index k = 0; k < s.k; ++k)
         sum += a[left + k * (transpose_a ? lda : 1)] * b[right + k * (transpose_b ? 1 : ldb)];
-      expected[row * ldc + j] = with_epilogue ? (sum < 0 ? 0 : sum) + 1 : sum;
+      expected[row * ldc + j] = with_epilogue && sum < 0 ? 0 : sum;
     }
   }
 
@@ -47,14 +47,7 @@ void check_product(Size s, bool transpose_a, bool transpose_b, bool with_epilogu
                        {a.data(), lda, transpose_a, a_size},
                        {b.data(), ldb, transpose_b, b_size},
                        {c.data(), ldc, s.m * ldc}};
-    const auto add_one = [](const void* context, const Block& block, int) {
-      const auto& to = *static_cast<const Destination<T>*>(context);
-      for (Index i = block.row; i < block.row + block.rows; ++i) {
-        T* row = to.data + block.batch * to.batch_stride + i * to.stride + block.column;
-        for (Index j = 0; j < block.columns; ++j) row[j] += 1;
-      }
-    };
-    if (with_epilogue) product.epilogue = {bias.data(), c.data(), true, add_one, &product.c};
+    if (with_epilogue) product.epilogue = {bias.data(), c.data(), true};
     gemm(workers, product);
     CHECK(mismatches(c, expected) == 0);
   });
@@ -71,24 +64,6 @@ TEST_CASE_TEMPLATE("a product equals the naive loop at awkward sizes", T, float,
   for (const Size size : sizes) {
     for (int form = 0; form < 8; ++form) check_product<T>(size, form & 1, form & 2, form & 4);
   }
-}
-
-TEST_CASE("a batch may have two axes, each with its own stride") {
-  const std::vector<float> a{1, 2, 3, 4, 5, 6};  // [3, 2], read as [2, 3]
-  const std::vector<float> b{10, 100};           // [2], repeated along the inner axis
-  on_every_machine(gemm_scratch_bytes, [&](const Workers& workers) {
-    auto c = unwritten<float>(6);
-    gemm<float>(workers, {1,
-                          1,
-                          1,
-                          6,
-                          {a.data(), 1, false, 2, 1},
-                          {b.data(), 1, false, 0, 1},
-                          {c.data(), 1, 1, 3},
-                          {},
-                          3});
-    CHECK(c == std::vector<float>{10, 30, 50, 200, 400, 600});
-  });
 }
 
 TEST_CASE("a product rounds alike on one thread and on two") {

@@ -11,7 +11,7 @@ constexpr std::size_t conv_scratch_bytes(const Convolution& c, ConvPass pass, st
   return suits_winograd(c) ? WinogradScratch{c, size}.bytes : DirectScratch{c, pass, size}.bytes;
 }
 
-/// The epilogue takes no hook, and an addend only if the output has its channels last.
+/// The epilogue takes an addend only if the output has its channels last.
 template <class T>
 void conv_forward(const Workers& workers, const Convolution& c, const T* x, const T* weights, T* y,
                   const Epilogue<T>& epilogue = {}) {

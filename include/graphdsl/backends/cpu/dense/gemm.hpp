@@ -15,8 +15,7 @@ struct Factor {
   Index stride = 0;  ///< between rows as they are stored
   bool transposed = false;
   Index batch_stride = 0;
-  Index outer_stride = 0;  ///< see `Product::inner_batch`
-  bool cached = false;     ///< already compact and in the cache, so not worth packing
+  bool cached = false;  ///< already compact and in the cache, so not worth packing
   /// If these are set, element (i, k) is `data[row_offsets[i] + column_offsets[k]]`. Left side
   /// only.
   const Index* row_offsets = nullptr;
@@ -28,7 +27,6 @@ struct Destination {
   T* data = nullptr;
   Index stride = 0;
   Index batch_stride = 0;
-  Index outer_stride = 0;
   const Index* row_offsets = nullptr;  ///< if set, it replaces `stride`
 };
 
@@ -36,15 +34,12 @@ struct Block {
   Index batch, row, rows, column, columns;
 };
 
-/// What becomes of a product before it leaves the registers, and then the cache.
+/// What becomes of a product before it leaves the registers.
 template <class T>
 struct Epilogue {
   const T* bias = nullptr;    ///< one for each column
   const T* addend = nullptr;  ///< laid out like the destination, which it may be
   bool relu = false;
-  /// Called once on each finished block of the destination. Together they cover it.
-  void (*hook)(const void* context, const Block& block, int thread) = nullptr;
-  const void* context = nullptr;
   Index bias_batch_stride = 0;
 };
 
@@ -57,8 +52,6 @@ struct Product {
   Factor<T> b{};
   Destination<T> c{};
   Epilogue<T> epilogue{};
-  /// If not zero, the batch has two axes, and this is the extent of the one with `batch_stride`.
-  Index inner_batch = 0;
 };
 
 /// A block of `b` is packed into panels and stays in the level 2 cache, while strips of `a` pass
@@ -88,9 +81,11 @@ class Multiplier {
       for (Index i = 0; i < p_.batch; ++i) multiply({i, 0, p_.m, 0, p_.n}, 0);
       return;
     }
-    // Threads that split the rows each pack all of b, which only many rows repay.
+    // Threads that split the rows each pack all of b, which only many rows repay. Fewer do when
+    // splitting the columns would have each pack all of a.
+    const Index repaying = packs_left() ? 64 : 256;
     const Index parts = p_.batch % threads == 0 || p_.batch > 8 * threads ? 1 : threads;
-    Index across = least(parts / most(1, least(parts, p_.m / 256)), pieces(p_.n, width_));
+    Index across = least(parts / most(1, least(parts, p_.m / repaying)), pieces(p_.n, width_));
     while (parts % across != 0) --across;
     const Index down = parts / across;
     const Index rows = whole_pieces(pieces(p_.m, down), 2);
@@ -111,17 +106,10 @@ class Multiplier {
     const bool contiguous =
         p_.b.transposed && !p_.a.transposed && !p_.a.row_offsets && !p_.c.row_offsets;
     if (contiguous && (p_.m <= 4 || (p_.n <= 4 && p_.k >= 64))) {
-      by_dots(block, thread);
+      by_dots(block);
     } else {
       by_tiles(block, thread);
     }
-  }
-
-  template <class Side>
-  [[nodiscard]] Index origin_of(const Side& side, const Block& block) const {
-    if (p_.inner_batch == 0) return block.batch * side.batch_stride;
-    return block.batch / p_.inner_batch * side.outer_stride +
-           block.batch % p_.inner_batch * side.batch_stride;
   }
 
   [[nodiscard]] const T* bias_of(const Block& block) const {
@@ -129,14 +117,10 @@ class Multiplier {
     return e.bias ? e.bias + block.batch * e.bias_batch_stride + block.column : nullptr;
   }
 
-  void finish(const Block& block, int thread) const {
-    if (p_.epilogue.hook) p_.epilogue.hook(p_.epilogue.context, block, thread);
-  }
-
-  void by_dots(const Block& block, int thread) const {
-    const Index at = origin_of(p_.c, block) + block.row * p_.c.stride + block.column;
-    const Dots<T> dots{p_.a.data + origin_of(p_.a, block) + block.row * p_.a.stride,
-                       p_.b.data + origin_of(p_.b, block) + block.column * p_.b.stride,
+  void by_dots(const Block& block) const {
+    const Index at = block.batch * p_.c.batch_stride + block.row * p_.c.stride + block.column;
+    const Dots<T> dots{p_.a.data + block.batch * p_.a.batch_stride + block.row * p_.a.stride,
+                       p_.b.data + block.batch * p_.b.batch_stride + block.column * p_.b.stride,
                        p_.c.data + at,
                        p_.a.stride,
                        p_.b.stride,
@@ -148,7 +132,6 @@ class Multiplier {
                        p_.epilogue.addend ? p_.epilogue.addend + at : nullptr,
                        p_.epilogue.relu};
     dispatch<MultiplyDots>(workers_.isa, &dots);
-    finish(block, thread);
   }
 
   [[gnu::noinline]] void by_tiles(const Block& whole, int thread) const {
@@ -176,7 +159,7 @@ class Multiplier {
         strip.adds = k > 0 || p_.epilogue.addend;
         strip.relu = p_.epilogue.relu && k + depth >= p_.k;
         const T* b =
-            p_.b.data + origin_of(p_.b, block) +
+            p_.b.data + block.batch * p_.b.batch_stride +
             (p_.b.transposed ? block.column * p_.b.stride + k : k * p_.b.stride + block.column);
         if (packs) pack(panels, b, strip.depth, block.columns);
         strip.b = packs ? panels : b;
@@ -232,7 +215,7 @@ class Multiplier {
     T* const packed = reinterpret_cast<T*>(workers_.scratch_of(thread) + Blocking::right_bytes);
     const Index row_stride = left.transposed ? 1 : left.stride;
     const Index step = left.transposed ? left.stride : 1;
-    const T* a = left.data + origin_of(left, block);
+    const T* a = left.data + block.batch * left.batch_stride;
     Index steps[Blocking::depth];
     if (left.column_offsets) {
       strip.steps = left.column_offsets + k;
@@ -241,7 +224,7 @@ class Multiplier {
       strip.steps = steps;
       a += k * step;
     }
-    const Index origin = origin_of(p_.c, block) + block.column;
+    const Index origin = block.batch * p_.c.batch_stride + block.column;
     const T* const addend = k > 0 || !p_.epilogue.addend ? p_.c.data : p_.epilogue.addend;
 
     for (Index first = block.row; first < block.row + block.rows; first += Blocking::rows) {
@@ -269,9 +252,6 @@ class Multiplier {
         }
         i += rows;
       }
-      if (k + strip.depth >= p_.k) {
-        finish({block.batch, first, end - first, block.column, block.columns}, thread);
-      }
     }
   }
 
@@ -285,19 +265,17 @@ template <class T>
 [[gnu::noinline]] void gemm(const Workers& workers, const Product<T>& product) {
   const Product<T>& p = product;
   if (p.m == 0 || p.n == 0) return;
-  const bool plain = !p.epilogue.bias && !p.epilogue.hook && !p.a.row_offsets && !p.c.row_offsets;
+  const bool plain = !p.epilogue.bias && !p.a.row_offsets && !p.c.row_offsets;
   if (plain && p.n == 1 && p.m > 1 && p.c.stride == 1 && (p.b.transposed || p.b.stride == 1)) {
     // A column is a row of the transposed product, and vectors run along rows.
-    return gemm<T>(workers,
-                   {1,
-                    p.m,
-                    p.k,
-                    p.batch,
-                    {p.b.data, p.k, false, p.b.batch_stride, p.b.outer_stride},
-                    {p.a.data, p.a.stride, !p.a.transposed, p.a.batch_stride, p.a.outer_stride},
-                    {p.c.data, p.m, p.c.batch_stride, p.c.outer_stride},
-                    p.epilogue,
-                    p.inner_batch});
+    return gemm<T>(workers, {1,
+                             p.m,
+                             p.k,
+                             p.batch,
+                             {p.b.data, p.k, false, p.b.batch_stride},
+                             {p.a.data, p.a.stride, !p.a.transposed, p.a.batch_stride},
+                             {p.c.data, p.m, p.c.batch_stride},
+                             p.epilogue});
   }
   Multiplier<T>{workers, p}.run();
 }

@@ -39,20 +39,6 @@ class ThreadPool {
     });
   }
 
-  /// Calls `body(begin, end, thread)` on ranges that cover [0, count) and begin at multiples of
-  /// `grain`, the least work worth sharing. Less than two grains stay on the calling thread.
-  template <class Body>
-  void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
-    if (count <= 0) return;
-    const std::int64_t grains = count / grain;
-    const std::int64_t most = size_ == 1 ? 1 : size_ * tasks_per_thread;
-    const std::int64_t tasks = grains < 2 ? 1 : grains < most ? grains : most;
-    parallel_for(tasks, [&](std::int64_t task, int thread) {
-      const std::int64_t end = task + 1 == tasks ? count : grains * (task + 1) / tasks * grain;
-      body(grains * task / tasks * grain, end, thread);
-    });
-  }
-
  private:
   using Invoke = void (*)(const void* body, std::int64_t task, int thread);
 
@@ -62,7 +48,6 @@ class ThreadPool {
     std::thread worker;
   };
 
-  static constexpr std::int64_t tasks_per_thread = 4;
   static constexpr std::chrono::microseconds spin_time{200};
   static constexpr int open = 1 << 30;
 

@@ -51,6 +51,10 @@ struct MultiplyStrip {
     }
     _Pragma("GCC unroll 24") for (int i = 0; i < Rows * Vectors; ++i) sums[i] = right[i % Vectors];
 
+    if constexpr (Vectors > 1) {
+      GRAPHDSL_UNROLLED
+      for (int r = 0; r < Rows; ++r) prefetch_to_write(s.c[r] + column);
+    }
     const Index* const end = s.steps + s.depth;
     for (const Index* step = s.steps; step != end; ++step, b += s.b_stride) {
       GRAPHDSL_UNROLLED

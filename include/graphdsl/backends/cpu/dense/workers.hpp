@@ -20,6 +20,15 @@ constexpr Index even_piece(Index count, Index limit, Index unit) {
   return count <= limit ? most(count, 1) : whole_pieces(pieces(count, pieces(count, limit)), unit);
 }
 
+/// Takes a cache line from the other cores ahead of a store, which would otherwise wait for them.
+GRAPHDSL_INLINE void prefetch_to_write(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(address));  // The builtin only reads, without a -march.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// What a dense kernel runs on: an instruction set, threads and each thread's scratch memory.
 struct Workers {
   Isa isa = Isa::baseline;

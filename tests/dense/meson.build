@@ -1,0 +1,15 @@
+dense_test = executable(
+  'dense_test',
+  files('attention_test.cpp', 'gemm_test.cpp', 'thread_pool_test.cpp', 'window_test.cpp'),
+  dependencies: doctest_dep,
+  override_options: ['optimization=1'],
+)
+test('dense', dense_test, kwargs: test_settings)
+
+dense_steps_test = executable(
+  'dense_steps_test',
+  'steps_test.cpp',
+  dependencies: [backend_deps['reference'], backend_deps['cpu']],
+  override_options: unoptimized,
+)
+test('dense_steps', dense_steps_test, kwargs: test_settings)

@@ -1,0 +1,72 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <ctime>
+#include <graphdsl/backends/cpu/dense/thread_pool.hpp>
+#include <limits>
+#include <vector>
+
+using graphdsl::cpu::detail::FlushDenormals;
+using graphdsl::cpu::detail::ThreadPool;
+
+namespace {
+
+/// Calls `body(thread)` once on each of the pool's two threads.
+template <class Body>
+void on_both_threads(ThreadPool& pool, const Body& body) {
+  std::atomic<int> started{0};
+  pool.parallel_for(2, [&](std::int64_t, int thread) {
+    for (++started; started < 2;) std::this_thread::yield();
+    body(thread);
+  });
+}
+
+}  // namespace
+
+TEST_CASE("each task runs once, loop after loop") {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool{threads};
+    int faults = 0;
+    for (int loop = 0; loop < 2000; ++loop) {
+      std::vector<int> runs(loop % 23);
+      pool.parallel_for(std::ssize(runs), [&](std::int64_t task, int thread) {
+        runs[task] += thread >= 0 && thread < threads ? 1 : 2;
+      });
+      faults += std::ranges::count(runs, 1) != std::ssize(runs);
+    }
+    CHECK(faults == 0);
+  }
+}
+
+TEST_CASE("an idle pool uses no processor, and wakes again") {
+  ThreadPool pool{2};
+  on_both_threads(pool, [](int) {});
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds{200});
+  CHECK(std::clock() - before < CLOCKS_PER_SEC / 50);
+  int woken = 0;
+  on_both_threads(pool, [&](int thread) {
+    if (thread == 1) ++woken;
+  });
+  CHECK(woken == 1);
+}
+
+#if defined(__x86_64__) || defined(__aarch64__)
+TEST_CASE("workers treat denormals as the caller does, whose mode comes back") {
+  ThreadPool pool{2};
+  const auto denormals_kept = [&] {
+    std::atomic<int> kept{0};
+    on_both_threads(pool, [&](int) {
+      const volatile float least = std::numeric_limits<float>::min();
+      const volatile float half = least / 2;
+      kept += half != 0;
+    });
+    return kept.load();
+  };
+  {
+    const FlushDenormals flushing;
+    CHECK(denormals_kept() == 0);
+  }
+  CHECK(denormals_kept() == 2);
+}
+#endif
