@@ -15,8 +15,8 @@ enum class Recompute : u8 { none, norms, all, standard, pipeline };
 
 /// What is done to a whole program: `capture<Options{...}>(fn)` or `build(fn, Options{...})`.
 struct Options {
-  i64 batches_per_run = 1;
-  i64 accumulation = 1;  ///< Batches whose gradients make one update.
+  i64 batches_per_run = 1;  ///< Updates in one run, each from `accumulation` batches.
+  i64 accumulation = 1;     ///< Batches whose gradients make one update.
   Accumulate accumulate = Accumulate::sum;
   bool decompose_sums = false;
   Recompute recompute = Recompute::none;
@@ -29,6 +29,9 @@ struct Options {
   Combine combine_replicas = Combine::mean;
   bool simplify_layouts = true;
   bool shard = true;  ///< If false, the `ipu` and `stage` of scopes are ignored.
+  /// If false, the program is that of one replica, for an executor that runs collectives itself.
+  bool unroll_replicas = true;
+  bool verify = false;  ///< Checks the finished graph with `ir::first_fault`.
 };
 
 /// Which of the values that a run stores to an output reach the host.

@@ -47,6 +47,56 @@ class Rewriter {
   Vec<NodeId> replacements_;
 };
 
+/// Adds a node like `id`, and its results, in the builder's context. `operand_for(x)` gives what
+/// takes the place of each operand, and may add nodes.
+template <class OperandFor>
+constexpr NodeId clone(ir::Builder& builder, NodeId id, OperandFor operand_for) {
+  const ir::Program& program = builder.program;
+  const ir::Node node = program[id];
+  Vec<NodeId> operands;
+  for (int i = 0; i < node.operands.count; ++i) operands.push(operand_for(program.operand(id, i)));
+  const NodeId made = builder.add(node.op, node.type, operands, node.attributes);
+  for (int i = 1, count = has_results(node.op) ? program.result_count(id) : 0; i <= count; ++i)
+    builder.add(Op::result, program[id + i].type, {made}, program[id + i].attributes);
+  return made;
+}
+
+/// Moves each node for which `is_eager(id)` holds to just after the last of its operands.
+template <class IsEager>
+constexpr void hoist(ir::Program& program, ir::Body& body, IsEager is_eager) {
+  struct Link {
+    int anchor;  // The position of the unmoved node that this one is, or follows.
+    NodeId next, last;
+  };
+  Vec<Link> storage(program.nodes.size(), {0, 0, 0});
+  Link* links = storage.data();
+  Vec<NodeId> anchors;
+  for (const NodeId id : body.order) {
+    const bool is_result = program[id].op == Op::result;
+    if (!is_result && !is_eager(id)) {
+      links[id] = {anchors.push(id), 0, id};
+      continue;
+    }
+    for (const NodeId x : program.operands(id))
+      if (links[x].anchor > links[id].anchor) links[id].anchor = links[x].anchor;
+    Link& anchor = links[anchors[links[id].anchor]];
+    links[anchor.last].next = id, anchor.last = id;
+  }
+  NodeId* order = body.order.data();
+  for (const NodeId anchor : anchors)
+    for (NodeId id = anchor; id != 0; id = links[id].next) *order++ = id;
+}
+
+/// Whether a node has the same value wherever and whenever it runs.
+constexpr bool is_literal(Op op) { return op >= Op::full && op <= Op::iota; }
+
+/// Declares a variable of a pass's own. The mark in its name keeps it apart from the user's.
+constexpr int add_scratch(ir::Builder& builder, std::string_view kind, int type) {
+  const ir::Span name =
+      builder.add_text(detail::message(kind, "#", builder.program.variables.size()));
+  return builder.program.variables.push({name, type, ir::Role::scratch, {}, builder.context.site});
+}
+
 /// The bodies that a control-flow node may run: two for `cond`, otherwise one.
 constexpr Vec<int> callees(const ir::Program& program, NodeId id) {
   if (program[id].op != Op::cond) return {program.index(id)};

@@ -1,8 +1,14 @@
 #pragma once
 
+#include <graphdsl/ir/verify.hpp>
 #include <graphdsl/passes/compact.hpp>
 #include <graphdsl/passes/declarations.hpp>
+#include <graphdsl/passes/decompose.hpp>
 #include <graphdsl/passes/effects.hpp>
+#include <graphdsl/passes/recompute.hpp>
+#include <graphdsl/passes/replicate.hpp>
+#include <graphdsl/passes/shard.hpp>
+#include <graphdsl/passes/simplify.hpp>
 
 namespace graphdsl::passes {
 
@@ -21,11 +27,38 @@ constexpr void finish(ir::Builder& builder) {
   if (program.options.drop_dead_code) drop_dead_code(program);
   assign_after_checks(program);
   compact(program);
-  count_transfers(builder);
+  if (!program.options.pipeline) count_transfers(builder);  // A pipeline has counted its own.
 }
 
+/// Dead nodes would mislead the passes that decide what is kept, copied or stashed.
+constexpr bool wants_pruning(const ir::Program& program) {
+  return program.options.drop_dead_code &&
+         (wants_placing(program) || wants_recomputing(program) || wants_accumulating(program));
+}
+
+constexpr void prune(ir::Builder& builder) { drop_dead_code(builder.program); }
+
+constexpr bool wants_verifying(const ir::Program& program) { return program.options.verify; }
+
+constexpr void verify(ir::Builder& builder) {
+  if (const detail::Text fault = ir::first_fault(builder.program); !fault.empty())
+    builder.fail(detail::message("the finished graph is malformed: ", fault));
+}
+
+/// Equal nodes are shared before any are cloned on purpose, and copies wait until all have a place.
 inline constexpr Stage stages[] = {
+    {wants_simplifying, simplify},
+    {wants_pruning, prune},
+    {wants_placing, place},
+    {wants_decomposing, decompose_sums},
+    {wants_recomputing, recompute},
+    {wants_replicating, replicate},
+    {wants_accumulating, accumulate},
+    {wants_pipelining, pipeline},
+    {wants_unrolling, unroll_replicas},
+    {names_places, insert_copies},
     {always, finish},
+    {wants_verifying, verify},
 };
 
 inline constexpr int stage_count = sizeof stages / sizeof(Stage);

@@ -1,0 +1,173 @@
+#pragma once
+
+#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/passes/places.hpp>
+#include <graphdsl/passes/timing.hpp>
+
+namespace graphdsl::passes {
+
+/// Deals the nodes of body 0 out to parts: the stages of a loop over batches and, when gradients
+/// are accumulated, the update after it. A gradient marker is then in both: its stage adds to an
+/// accumulator, which the update reads.
+class BatchSplitter {
+ public:
+  static constexpr int update_part = 63;
+
+  constexpr explicit BatchSplitter(ir::Builder& builder)
+      : timings{builder.program}, builder_{builder}, states_(program_.nodes.size(), {0, -1, 0, 0}) {
+    if (accumulates()) {
+      timings.separate_update(builder);
+      // Adding each gradient as soon as it exists lets its memory be reused.
+      hoist(program_, program_.bodies[0], [&](NodeId id) { return is_marker(id); });
+    }
+    order = static_cast<Vec<NodeId>&&>(program_.bodies[0].order);
+    if (accumulates()) clear_accumulators();
+  }
+
+  Timings timings;
+  Vec<NodeId> order;  ///< Body 0 as it was.
+
+  constexpr bool accumulates() const { return accumulation_ > 1; }
+  constexpr bool is_in_loop(NodeId id) const {
+    return timings[id] != Timing::update || !accumulates() || is_marker(id);
+  }
+
+  /// Of a node in the loop that is not steady. All start in stage 0.
+  constexpr int& stage(NodeId id) { return states_.data()[id].stage; }
+  constexpr bool is_in_part(NodeId id, int part) const {
+    return (states_.data()[id].parts >> part & 1) != 0;
+  }
+
+  /// Call this once the stages are set.
+  constexpr void find_parts() {
+    State* states = states_.data();
+    const NodeId* pool = program_.operand_pool.data();
+    for (const NodeId* id = order.end(); id != order.begin();) {
+      State& state = states[*--id];
+      if (timings[*id] != Timing::steady)
+        state.parts = std::uint64_t{1} << (is_in_loop(*id) ? state.stage : update_part);
+      const ir::Span span = program_.nodes.data()[*id].operands;
+      for (int i = span.first; i < span.first + span.count; ++i)
+        states[pool[i]].parts |= state.parts;
+    }
+  }
+
+  /// Writes one part into the current body. `scope_for(scope)` gives the scope of its nodes, and
+  /// `receive(x)` the value of a node of another part.
+  template <class ScopeFor, class Receive>
+  constexpr void write_part(int part, ScopeFor scope_for, Receive receive) {
+    const int body = builder_.context.body;
+    State* states = states_.data();
+    const auto local = [&](NodeId x) {
+      if (states[x].local_part != part) states[x].local = receive(x), states[x].local_part = part;
+      return states[x].local;
+    };
+    for (const NodeId id : order) {
+      State& state = states[id];
+      if ((state.parts >> part & 1) == 0) continue;
+      state.local_part = part, state.local = id;
+      const ir::Span span = program_.nodes.data()[id].operands;
+      if (timings[id] == Timing::steady) {
+        adopt(id, scope_for);
+        state.local = program_[id].op == Op::result
+                          ? local(program_.operand(id, 0)) + 1 + program_.index(id)
+                          : clone(builder_, id, local);
+      } else if (accumulates() && is_marker(id)) {
+        const NodeId gradient = local(program_.operand(id, 0));
+        adopt(id, scope_for);
+        add_to_accumulator(id, {builder_, gradient});
+      } else {
+        for (int i = span.first; i < span.first + span.count; ++i) {
+          const NodeId x = program_.operand_pool.data()[i];
+          if (states[x].local_part != part) adopt(id, scope_for), local(x);
+          program_.operand_pool.data()[i] = states[x].local;
+        }
+        ir::Node& node = program_.nodes.data()[id];
+        node.body = body, node.scope = scope_for(node.scope);
+        program_.bodies.data()[body].order.push(id);
+      }
+    }
+  }
+
+  template <class ScopeFor>
+  constexpr void write_update(ScopeFor scope_for) {
+    builder_.context.body = 0;
+    write_part(update_part, scope_for, [&](NodeId marker) {
+      const ir::ContextGuard guard{builder_};
+      adopt(marker, scope_for);
+      builder_.context.phase = ir::Phase::update;
+      const AnyTensor total{builder_, builder_.read(accumulators_[marker])};
+      return ops::cast(total, program_.type(marker).dtype).node;
+    });
+  }
+
+ private:
+  struct State {
+    std::uint64_t parts;  // One bit for each part that has the node.
+    int local_part;       // The last part to have it, as `local`.
+    NodeId local;
+    int stage;
+  };
+
+  constexpr bool is_marker(NodeId id) const { return program_.nodes.data()[id].op == Op::gradient; }
+
+  template <class ScopeFor>
+  constexpr void adopt(NodeId id, ScopeFor scope_for) {
+    builder_.adopt_context(id);
+    builder_.context.scope = scope_for(builder_.context.scope);
+  }
+
+  /// 16-bit gradients are summed in f32, or small terms would be lost.
+  constexpr void clear_accumulators() {
+    accumulators_.resize(program_.nodes.size(), 0);
+    const ir::ContextGuard guard{builder_};
+    for (const NodeId id : order) {
+      if (!is_marker(id)) continue;
+      builder_.adopt_context(id);
+      TensorType type = program_.type(id);
+      if (size_of(type.dtype) == 2) type.dtype = DType::f32;
+      accumulators_[id] = add_scratch(builder_, "accumulator", builder_.intern(type));
+      builder_.assign(accumulators_[id], ops::full(builder_, type, 0).node);
+    }
+    if (program_.bodies[0].order.empty()) {
+      builder_.fail(
+          "accumulation: no gradient of a variable is taken outside subgraphs and loops; "
+          "call minimize, or leave accumulation at 1");
+    }
+  }
+
+  constexpr void add_to_accumulator(NodeId marker, AnyTensor gradient) {
+    const AnyTensor total{builder_, builder_.read(accumulators_[marker])};
+    gradient = ops::cast(gradient, total.dtype());
+    if (program_.options.accumulate == Accumulate::mean)
+      gradient = gradient * (1 / static_cast<f64>(accumulation_));
+    builder_.assign(accumulators_[marker], (total + gradient).node);
+  }
+
+  ir::Builder& builder_;
+  ir::Program& program_ = builder_.program;
+  const i64 accumulation_ = program_.options.accumulation;
+  Vec<State> states_;
+  Vec<int> accumulators_;
+};
+
+constexpr bool wants_accumulating(const ir::Program& program) {
+  return program.options.accumulation > 1 && !program.options.pipeline;
+}
+
+/// Runs everything up to the gradients once for each batch, and then the update.
+constexpr void accumulate(ir::Builder& builder) {
+  BatchSplitter splitter{builder};
+  if (builder.failed()) return;
+  splitter.find_parts();
+  const auto same = [](int value) { return value; };
+  const int batch = builder.context.body = builder.add_body("batch");
+  splitter.write_part(0, same, same);
+  builder.context = {};
+  builder.add_with_results(
+      Op::repeat, {}, {},
+      builder.pack(ir::Loop{batch, builder.program.options.accumulation, 0, 0, 0}));
+  splitter.write_update(same);
+}
+
+}  // namespace graphdsl::passes

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <graphdsl/passes/places.hpp>
+
+// Chooses what may be recomputed. The answer is a region for each node; region 0 is kept.
+namespace graphdsl::passes {
+
+class RegionChooser {
+ public:
+  constexpr explicit RegionChooser(const ir::Program& program)
+      : program_{program}, regions_(program.nodes.size(), 0) {}
+
+  constexpr Vec<int> run() && {
+    const Recompute mode = program_.options.recompute;
+    const int last_stage = mode == Recompute::pipeline ? forward_stages(program_).size() - 1 : 0;
+    const Reaches is_unrepeatable{program_, [](Op op) {
+                                    return (op >= Op::read && op <= Op::check) ||
+                                           (op >= Op::replica_index && op <= Op::replica_broadcast);
+                                  }};
+    const ir::Node* nodes = program_.nodes.data();
+    int* regions = regions_.data();
+    for (const ir::Body& body : program_.bodies) {
+      for (const NodeId id : body.order) {
+        const ir::Node& node = nodes[id];
+        if (node.phase != ir::Phase::forward) continue;
+        if (node.op == Op::result) {
+          regions[id] = regions[program_.operand(id, 0)];
+        } else if (node.op >= Op::random && !is_unrepeatable(id)) {
+          const ir::Scope& scope = program_.scopes.data()[node.scope];
+          regions[id] = mode == Recompute::none       ? scope.region
+                        : mode == Recompute::norms    ? belongs_to_norm(id)
+                        : mode != Recompute::pipeline ? 1
+                        : scope.stage < last_stage    ? scope.stage + 1
+                                                      : 0;
+        }
+      }
+      if (mode == Recompute::standard) cut_into_intervals(body.order);
+    }
+    return static_cast<Vec<int>&&>(regions_);
+  }
+
+ private:
+  /// A normalization, or what reshapes, scales, shifts or activates one.
+  constexpr bool belongs_to_norm(NodeId id) const {
+    const Op op = program_[id].op;
+    if (op == Op::normalize) return true;
+    if (!is_elementwise(op) && op != Op::reshape && op != Op::permute && op != Op::gelu)
+      return false;
+    bool follows = false;
+    for (const NodeId x : program_.operands(id)) {
+      if (regions_[x] == 0 && program_.shape(x).size() >= program_.shape(id).size()) return false;
+      follows |= regions_[x] != 0;
+    }
+    return follows;
+  }
+
+  /// What the forward pass holds at one position.
+  struct Load {
+    i64 saved;        // Bytes made here that the backward pass reads.
+    i64 live_change;  // Of the bytes that later forward nodes read.
+  };
+
+  constexpr Vec<Load> loads_along(const Vec<NodeId>& order) const {
+    Vec<i64> bytes;
+    for (const TensorType& type : program_.types) bytes.push(type.bytes());
+    Vec<Load> storage(order.size(), {0, 0});
+    Vec<int> positions(program_.nodes.size(), 0);
+    Vec<bool> ended(program_.nodes.size(), false);
+    Load* loads = storage.data();
+    for (int at = 0; at < order.size(); ++at) positions.data()[order.data()[at]] = at;
+    for (int at = order.size() - 1; at >= 0; --at) {
+      const NodeId id = order.data()[at];
+      const ir::Phase phase = program_[id].phase;
+      if (phase == ir::Phase::update) continue;
+      for (const NodeId x : program_.operands(id)) {
+        if (regions_.data()[x] == 0) continue;
+        const i64 size = bytes[program_[x].type];
+        if (phase == ir::Phase::backward) {
+          loads[positions[x]].saved = size;
+        } else if (!ended[x]) {
+          ended[x] = true, loads[positions[x]].live_change += size, loads[at].live_change -= size;
+        }
+      }
+    }
+    return storage;
+  }
+
+  /// Cuts where least is live in each of n intervals, whose saved bytes fall as n, n - 1, ..., 1:
+  /// a later interval is rebuilt while more checkpoints are held. What follows the last cut is
+  /// kept.
+  constexpr void cut_into_intervals(const Vec<NodeId>& order) {
+    const Vec<Load> loads = loads_along(order);
+    i64 total = 0, values = 0, intervals = 1;
+    for (const Load& load : loads) total += load.saved, values += load.saved > 0;
+    while (intervals * intervals < 2 * values) ++intervals;
+    const i64 unit = total / (intervals * (intervals + 1) / 2) + 1;
+
+    Vec<int> cuts;
+    i64 saved = 0, live = 0, least = -1, length = intervals, end = unit * length;
+    for (int at = 0, best = 0; at < order.size() && saved < total; ++at) {
+      saved += loads[at].saved, live += loads[at].live_change;
+      const bool splits_results = at + 1 < order.size() && program_[order[at + 1]].op == Op::result;
+      if (!splits_results && (least < 0 || live <= least)) least = live, best = at;
+      if (saved < end || least < 0) continue;
+      cuts.push(best), least = -1;
+      while (end <= saved && length > 1) end += unit * --length;
+    }
+    for (int at = 0, cut = 0; at < order.size(); ++at) {
+      int& region = regions_.data()[order.data()[at]];
+      if (region != 0) region = cut < cuts.size() ? cut + 1 : 0;
+      cut += cut < cuts.size() && cuts[cut] == at;
+    }
+  }
+
+  const ir::Program& program_;
+  Vec<int> regions_;
+};
+
+}  // namespace graphdsl::passes

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <algorithm>
+#include <graphdsl/passes/rewrite.hpp>
+
+namespace graphdsl::passes {
+
+constexpr bool wants_decomposing(const ir::Program& program) {
+  return program.options.decompose_sums && program.count(Op::add_n) > 0;
+}
+
+/// Turns each gradient sum into a chain of adds. An add runs as soon as its term exists, and in the
+/// term's place, so the term dies at once and only the running total moves between devices.
+constexpr void decompose_sums(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  const NodeId first_add = program.nodes.size();
+  Vec<int> positions(first_add, 0);
+  int position = 0;
+  Rewriter rewriter{builder};
+  rewriter.run([&](NodeId id) {
+    positions.data()[id] = ++position;
+    if (program[id].op != Op::add_n) return;
+    Vec<NodeId> terms;
+    terms.append(program.operands(id).first, program[id].operands.count);
+    // The backward pass meets pipeline stages in order, so this sorts by stage too.
+    std::sort(terms.begin(), terms.end(),
+              [&](NodeId a, NodeId b) { return positions[a] < positions[b]; });
+    NodeId total = terms[0];
+    for (int i = 1; i < terms.size(); ++i) {
+      builder.adopt_context(program[terms[i]].phase == program[id].phase ? terms[i] : id);
+      total = builder.add(Op::add, program[id].type, {total, terms[i]});
+      positions.push(position);
+    }
+    rewriter.replace(id, total);
+  });
+  for (ir::Body& body : program.bodies)
+    hoist(program, body, [&](NodeId id) { return id >= first_add; });
+}
+
+}  // namespace graphdsl::passes

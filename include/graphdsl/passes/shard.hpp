@@ -1,0 +1,266 @@
+#pragma once
+
+#include <graphdsl/passes/compact.hpp>
+#include <graphdsl/passes/places.hpp>
+
+// Gives every op a device, and inserts a copy wherever a value crosses between two.
+namespace graphdsl::passes {
+
+constexpr bool names_places(const ir::Program& program) {
+  for (const ir::Scope& scope : program.scopes)
+    if (scope.ipu >= 0 || scope.stage >= 0) return true;
+  return false;
+}
+
+/// Which bodies put any of their nodes on an IPU. Such a body moves its own arguments.
+constexpr Vec<bool> placed_bodies(const ir::Program& program) {
+  Vec<bool> placed(program.bodies.size(), false);
+  for (const int body : callees_first(program)) {
+    for (const NodeId id : program.bodies[body].order) {
+      bool found = program.scope(id).ipu >= 0;
+      if (is_control_flow(program[id].op))
+        for (const int callee : callees(program, id)) found |= placed[callee];
+      if ((placed[body] = found)) break;
+    }
+  }
+  return placed;
+}
+
+/// Leaves the stages of a pipeline to body 0: any other body runs in the stage that calls it.
+constexpr void unplace_callees(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  ScopeMover scopes{program};
+  for (const int body : callees_first(program)) {
+    if (body == 0) continue;
+    if (places_in(program, program.bodies[body]).size() > 1) {
+      builder.adopt_context(program.bodies[body].order.back());
+      builder.fail("pipeline: a subgraph or a loop cannot span several stages or IPUs");
+    }
+    for (const NodeId id : program.bodies[body].order) scopes.move(id, {});
+  }
+}
+
+/// Gives each place of a pipeline both an IPU and a stage, and numbers the stages without gaps.
+constexpr void complete_stages(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  const Vec<Place> named = places_in(program, program.bodies[0]);
+  if (named.empty()) builder.fail("pipeline: no scope gives an op a stage or an ipu");
+  bool any_stage = false;
+  for (const Place place : named) any_stage |= place.stage >= 0;
+
+  Vec<Place> completed = named;
+  for (Place& place : completed) {
+    for (const Place other : named) {
+      if (place.ipu < 0 && other.stage == place.stage) place.ipu = other.ipu;
+      if (place.stage < 0 && other.ipu == place.ipu) place.stage = other.stage;
+    }
+    if (place.stage < 0 && any_stage) {
+      builder.fail(detail::message("pipeline: the ops on IPU ", place.ipu,
+                                   " have no stage, although others have"));
+    }
+    place = {place.ipu < 0 ? place.stage : place.ipu, place.stage < 0 ? place.ipu : place.stage};
+  }
+  Vec<int> numbers;
+  for (const Place place : completed) {
+    if (numbers.find(place.stage) < 0) numbers.push(place.stage);
+    for (const Place other : completed) {
+      if (other.stage != place.stage || other.ipu == place.ipu) continue;
+      builder.fail(detail::message("pipeline: stage ", place.stage, " is on IPU ", place.ipu,
+                                   " and on IPU ", other.ipu, ", but a stage lives on one"));
+    }
+  }
+  for (ir::Scope& scope : program.scopes) {
+    const int found = named.find(place_of(scope));
+    if (found < 0) continue;
+    scope.ipu = completed[found].ipu, scope.stage = 0;
+    for (const int number : numbers) scope.stage += number < completed[found].stage;
+  }
+}
+
+/// Puts the nodes that no scope places beside their operands, or else beside their first user, and
+/// all reads and assigns of a variable where its first one is.
+class PlaceFinder {
+ public:
+  constexpr explicit PlaceFinder(ir::Program& program)
+      : program_{program},
+        placed_bodies_{placed_bodies(program)},
+        nodes_(program.nodes.size(), {}),
+        homes_(program.variables.size(), {}) {}
+
+  constexpr void run() {
+    ScopeMover scopes{program_};
+    for (const int body : callees_first(program_)) {
+      if (!placed_bodies_[body]) continue;
+      const Vec<NodeId>& order = program_.bodies[body].order;
+      for (const NodeId id : order) start(id);
+      // The forward pass comes first, so that gradients and updates can follow the weights.
+      for (const bool forward_only : {true, false}) {
+        forward_only_ = forward_only;
+        follow_operands(order), follow_users(order), follow_operands(order), go_home(order);
+      }
+      const Place fallback = program_.options.pipeline ? forward_stages(program_)[0] : Place{};
+      for (const NodeId id : order) {
+        Place& place = nodes_[id].place;
+        if (program_[id].op == Op::result) place = nodes_[program_.operand(id, 0)].place;
+        if (place.ipu < 0 && program_.options.pipeline) place = fallback;
+        if (place.ipu >= 0) scopes.move(id, place);
+      }
+    }
+  }
+
+ private:
+  struct State {
+    Place place;
+    Place wish;  // That of its first user.
+    int wish_time = 0;
+    bool after_gradient = false;
+  };
+
+  constexpr void start(NodeId id) {
+    State& state = nodes_[id];
+    state.place = place_of(program_.scope(id));
+    state.after_gradient = program_[id].op == Op::gradient;
+    for (const NodeId x : program_.operands(id)) state.after_gradient |= nodes_[x].after_gradient;
+  }
+
+  constexpr bool is_forward(NodeId id) const {
+    return program_[id].phase == ir::Phase::forward && !nodes_[id].after_gradient;
+  }
+
+  constexpr bool is_free(NodeId id) const {
+    const Op op = program_[id].op;
+    return nodes_[id].place.ipu < 0 && (!forward_only_ || is_forward(id)) && op != Op::parameter &&
+           !places_itself(id);
+  }
+
+  constexpr bool places_itself(NodeId id) const {
+    return is_control_flow(program_[id].op) && placed_bodies_[program_.index(id)];
+  }
+
+  /// Orders placed nodes as a pipeline would meet them.
+  constexpr int time_of(NodeId id) const {
+    constexpr int turn = 1 << 20;
+    const int stage = program_.options.pipeline ? nodes_[id].place.stage : 0;
+    return is_forward(id) ? stage : turn - stage;
+  }
+
+  /// How strongly the operand `x` draws `user` to its place. The latest wins a tie.
+  constexpr i64 pull(NodeId x, NodeId user) const {
+    const bool is_weight = program_[x].op == Op::read &&
+                           program_.variables[program_.index(x)].role == ir::Role::trained;
+    if (is_weight && !is_forward(user)) return i64{1} << 62;
+    return nodes_[user].after_gradient ? program_.type(x).bytes() : time_of(x);
+  }
+
+  constexpr void follow_operands(const Vec<NodeId>& order) {
+    for (const NodeId id : order) {
+      if (!is_free(id)) continue;
+      NodeId best = 0;
+      for (const NodeId x : program_.operands(id)) {
+        if (nodes_[x].place.ipu < 0 || is_literal(program_[x].op)) continue;
+        if (best == 0 || pull(x, id) + (x > best) > pull(best, id)) best = x;
+      }
+      if (best != 0) nodes_[id].place = nodes_[best].place;
+    }
+  }
+
+  constexpr void follow_users(const Vec<NodeId>& order) {
+    for (int at = order.size() - 1; at >= 0; --at) {
+      const NodeId id = order[at];
+      if (is_free(id) && nodes_[id].wish.ipu >= 0) nodes_[id].place = nodes_[id].wish;
+      if (nodes_[id].place.ipu < 0 || places_itself(id)) continue;
+      for (const NodeId x : program_.operands(id)) {
+        State& operand = nodes_[x];
+        if (operand.wish.ipu < 0 || time_of(id) <= operand.wish_time)
+          operand.wish = nodes_[id].place, operand.wish_time = time_of(id);
+      }
+    }
+  }
+
+  constexpr void go_home(const Vec<NodeId>& order) {
+    for (const NodeId id : order) {
+      const Op op = program_[id].op;
+      if (op != Op::read && op != Op::assign && op != Op::gradient) continue;
+      Place& home = homes_[program_.index(id)];
+      if (home.ipu < 0) home = nodes_[id].place;
+      if (home.ipu < 0) continue;
+      nodes_[id].place = home;
+      // All random keys are drawn in one stage, so a pipeline draws those of a plain run.
+      if (op == Op::assign && program_.variables[program_.index(id)].init.kind == Init::seed)
+        nodes_[program_.operand(id, 0)].place = home;
+    }
+  }
+
+  ir::Program& program_;
+  Vec<bool> placed_bodies_;
+  Vec<State> nodes_;
+  Vec<Place> homes_;
+  bool forward_only_ = true;
+};
+
+constexpr bool wants_placing(const ir::Program& program) {
+  return program.options.pipeline || names_places(program);
+}
+
+constexpr void place(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  if (!program.options.shard) {
+    for (ir::Scope& scope : program.scopes) scope.ipu = scope.stage = -1;
+    return;
+  }
+  if (program.options.pipeline) unplace_callees(builder), complete_stages(builder);
+  if (!builder.failed()) PlaceFinder{program}.run();
+}
+
+/// A value crosses to each IPU once, just before its first use there. Literals are made again.
+constexpr void insert_copies(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  const Vec<bool> placed = placed_bodies(program);
+  Vec<NodeId> next_copy(program.nodes.size(), 0);
+  Rewriter{builder}.run([&](NodeId id) {
+    const int ipu = program.scope(id).ipu;
+    const Op op = program[id].op;
+    if (ipu < 0 || op == Op::result || (is_control_flow(op) && placed[program.index(id)])) return;
+    for (int i = 0; i < program[id].operands.count; ++i) {
+      const NodeId source = program.operand(id, i);
+      NodeId x = source;
+      for (; program.scope(x).ipu != ipu && program.scope(x).ipu >= 0; x = next_copy[x]) {
+        if (next_copy[x] != 0) continue;
+        builder.adopt_context(id);
+        // A copy is not itself recomputed, even when only a clone reads it.
+        builder.context.phase = program[source].phase == ir::Phase::recomputed
+                                    ? ir::Phase::backward
+                                    : program[source].phase;
+        next_copy.push(0);
+        next_copy[x] = is_literal(program[source].op)
+                           ? clone(builder, source, [](NodeId none) { return none; })
+                           : builder.add(Op::copy, program[source].type, {source});
+      }
+      program.operand_pool[program[id].operands.first + i] = x;
+    }
+  });
+}
+
+/// A finished program with node `id` on `ipus[id]`, or beside its neighbours where that is -1.
+/// Variables, inputs and outputs keep their indices.
+constexpr ir::Program sharded(ir::Program program, const Vec<int>& ipus) {
+  {
+    ir::Builder builder{program};
+    if (ipus.size() != program.nodes.size()) {
+      builder.fail(detail::message("sharded: the program has ", program.nodes.size(),
+                                   " nodes but the placement has ", ipus.size()));
+    } else if (names_places(program)) {
+      builder.fail("sharded: the program is placed already");
+    }
+    ScopeMover scopes{program};
+    for (NodeId id = 1; id < ipus.size() && !builder.failed(); ++id)
+      if (ipus[id] >= 0) scopes.move(id, {ipus[id], -1});
+    PlaceFinder{program}.run();
+    insert_copies(builder);
+    drop_dead_code(program);
+    compact(program);
+  }
+  return program;
+}
+
+}  // namespace graphdsl::passes

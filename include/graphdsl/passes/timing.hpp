@@ -1,0 +1,143 @@
+#pragma once
+
+#include <graphdsl/passes/accesses.hpp>
+
+// Which nodes of body 0 belong to a batch and which to the update, for loops over batches.
+namespace graphdsl::passes {
+
+enum class Timing : u8 {
+  steady,  ///< Made from literals and weights alone, so it is made again wherever it is needed.
+  batch,
+  update,  ///< A gradient marker, or what must follow one.
+};
+
+class Timings {
+ public:
+  constexpr explicit Timings(const ir::Program& program)
+      : accesses{program},
+        program_{program},
+        timings_(program.nodes.size(), Timing::batch),
+        uses_(accesses.resource_count(), {}) {
+    find_update();
+    find_steady();
+  }
+
+  const Accesses accesses;
+
+  constexpr Timing operator[](NodeId id) const { return timings_.data()[id]; }
+  constexpr bool changes_with_batch(int resource) const { return uses_[resource].batch_changes; }
+
+  /// Gives the update what feeds it but has no link to a gradient, such as a learning rate that is
+  /// an input or follows a schedule. Fails if the update needs anything else of a batch.
+  constexpr void separate_update(ir::Builder& builder) {
+    const Vec<NodeId>& order = program_.bodies[0].order;
+    Vec<NodeId> fed;
+    for (const NodeId id : order) {
+      if ((*this)[id] != Timing::update) continue;
+      const bool is_marker = program_[id].op == Op::gradient;
+      for (const NodeId x : program_.operands(id)) {
+        if (!is_marker && (*this)[x] == Timing::batch) fed.push(x);
+        if (!is_marker || (*this)[x] != Timing::update) continue;
+        builder.adopt_context(id);
+        builder.fail(detail::message("accumulation: the gradient of ",
+                                     accesses.describe(program_.index(id)),
+                                     " depends on an earlier gradient or update"));
+      }
+    }
+    if (fed.empty()) return;
+    link_batch_nodes();
+    Vec<bool> moves(groups_.size(), false);
+    for (const NodeId x : fed) {
+      moves[group_of(x)] = true;
+      if (group_of(x) != group_of(0)) continue;
+      builder.adopt_context(x);
+      builder.fail(
+          detail::message("accumulation: the update uses the result of ", name_of(program_[x].op),
+                          ", which differs from batch to batch; only gradients are accumulated"));
+    }
+    for (const NodeId id : order)
+      if ((*this)[id] == Timing::batch && moves[group_of(id)]) timings_[id] = Timing::update;
+  }
+
+ private:
+  struct Use {
+    bool update_reads = false;
+    bool update_changes = false;
+    bool batch_changes = false;
+  };
+
+  constexpr void find_update() {
+    Timing* timings = timings_.data();
+    const NodeId* pool = program_.operand_pool.data();
+    for (const NodeId id : program_.bodies[0].order) {
+      const ir::Node& node = program_.nodes.data()[id];
+      bool late = node.op == Op::gradient || node.phase == ir::Phase::update;
+      for (int i = node.operands.first, end = i + node.operands.count; i < end && !late; ++i)
+        late = timings[pool[i]] == Timing::update;
+      if (Accesses::may_access(node.op)) late = record_accesses(id, late);
+      if (late) timings[id] = Timing::update;
+    }
+  }
+
+  /// Returns whether the node is late, which it becomes by following a late use of a resource.
+  constexpr bool record_accesses(NodeId id, bool late) {
+    accesses.for_each(id, [&](Access access) {
+      const Use& use = uses_[access.resource];
+      late |= use.update_changes || (use.update_reads && access.changes);
+    });
+    accesses.for_each(id, [&](Access access) {
+      Use& use = uses_[access.resource];
+      use.update_reads |= late;
+      (late ? use.update_changes : use.batch_changes) |= access.changes;
+    });
+    return late;
+  }
+
+  constexpr void find_steady() {
+    Timing* timings = timings_.data();
+    const NodeId* pool = program_.operand_pool.data();
+    for (const NodeId id : program_.bodies[0].order) {
+      const ir::Node& node = program_.nodes.data()[id];
+      if (timings[id] == Timing::update && !is_literal(node.op)) continue;
+      bool steady = node.op == Op::read ? !changes_with_batch(program_.index(id))
+                                        : !Accesses::may_access(node.op);
+      for (int i = node.operands.first, end = i + node.operands.count; i < end && steady; ++i)
+        steady = timings[pool[i]] == Timing::steady;
+      if (steady) timings[id] = Timing::steady;
+    }
+  }
+
+  /// Groups the batch nodes that share a value or a resource. Node 0 stands for the gradients.
+  constexpr void link_batch_nodes() {
+    const int nodes = program_.nodes.size();
+    groups_.resize(nodes + accesses.resource_count(), -1);
+    const auto link = [&](int a, int b) {
+      a = group_of(a), b = group_of(b);
+      if (a != b) groups_.data()[a < b ? b : a] = a < b ? a : b;
+    };
+    for (const NodeId id : program_.bodies[0].order) {
+      const Op op = program_[id].op;
+      if ((*this)[id] != Timing::batch && op != Op::gradient) continue;
+      for (const NodeId x : program_.operands(id))
+        if ((*this)[x] == Timing::batch) link(op == Op::gradient ? 0 : id, x);
+      if (!Accesses::may_access(op)) continue;
+      accesses.for_each(id, [&](Access access) {
+        if (changes_with_batch(access.resource)) link(id, nodes + access.resource);
+      });
+    }
+  }
+
+  constexpr int group_of(int member) {
+    int* parents = groups_.data();
+    for (; parents[member] >= 0; member = parents[member])
+      if (parents[parents[member]] >= 0) parents[member] = parents[parents[member]];
+    return member;
+  }
+
+  const ir::Program& program_;
+  Vec<Timing> timings_;
+  Vec<Use> uses_;
+  Vec<int> groups_;
+};
+
+}  // namespace graphdsl::passes

@@ -1,0 +1,7 @@
+passes_test = executable(
+  'passes_test',
+  files('property_test.cpp', 'scenarios_test.cpp'),
+  dependencies: backends_dep,
+  override_options: unoptimized,
+)
+test('passes', passes_test, kwargs: test_settings)

@@ -1,0 +1,172 @@
+#include "helpers.hpp"
+
+namespace gd = graphdsl;
+using namespace gd::testing;
+using doctest::Contains;
+using gd::f32, gd::feed, gd::i64, gd::Tensor;
+using gd::ir::NodeId, gd::ir::Op, gd::ir::Phase;
+
+namespace {
+
+std::string numbered(const char* name, int number) { return name + std::to_string(number); }
+
+/// h w + b, with weights from a scenario's file.
+gd::AnyTensor gemm_layer(gd::Graph& g, const gd::NamedTensors& data, int layer,
+                         const gd::AnyTensor& h) {
+  const auto w = g.variable(numbered("w", layer), data.at(numbered("w", layer)));
+  const auto b = g.variable(numbered("b", layer), data.at(numbered("b", layer)));
+  return gemm(h, w, b);
+}
+
+void check_weights(const gd::AnySession& session, const gd::NamedTensors& data,
+                   const std::string& prefix) {
+  for (const auto& weight : session.weights()) {
+    INFO(weight.first);
+    CHECK(matches(weight.second, data.at(prefix + weight.first)));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("S7: decomposing the gradient sum of a shared weight") {
+  const auto data = golden("scenarios/s07");
+  for (const bool decompose : {false, true}) {
+    for (const int devices : {1, 4}) {
+      CAPTURE(decompose);
+      CAPTURE(devices);
+      const auto program = checked_build(
+          [&](gd::Graph& g) {
+            Tensor h = g.input<f32, 4, 4>("x");
+            const auto w = g.variable<f32, 4, 4>("w", data.at("w").values<f32>());
+            for (int layer = 0; layer < 4; ++layer) {
+              const auto scope = g.scope({.ipu = layer});
+              h = relu(matmul(h, w));
+            }
+            gd::minimize(mean(h), gd::Sgd{.lr = 0.1});
+            g.output("w", w);
+          },
+          {.decompose_sums = decompose, .shard = devices > 1});
+
+      on_each_backend([&](const Backend& backend) {
+        const auto out = backend.open(program).run(feed("x", data.at("x")));
+        CHECK(matches(out["w"], data.at("after.w")));
+        CHECK_FALSE(matches(out["w"], data.at("w")));
+      });
+
+      const gd::ir::Program& graph = program.graph();
+      CHECK(graph.count(Op::add_n) == (decompose ? 0 : 1));
+      CHECK(count_nodes(program, [&](NodeId id) { return graph.scope(id).ipu >= 0; }) ==
+            (devices > 1 ? graph.nodes.size() - 1 : 0));
+      CHECK(crossings_without_copy(program) == 0);
+      if (!decompose || devices == 1) continue;
+      std::vector<int> running_total;
+      for (NodeId id = 1; id < graph.nodes.size(); ++id)
+        if (graph[id].op == Op::add) running_total.push_back(graph.scope(id).ipu);
+      CHECK(running_total == std::vector{2, 1, 0});
+    }
+  }
+}
+
+TEST_CASE("S11: recomputation does not change training") {
+  const auto data = golden("scenarios/s11");
+  enum Marks { none, one_scope, each_layer };
+  for (const Marks marks : {none, one_scope, each_layer}) {
+    CAPTURE(marks);
+    const auto program = checked_build([&](gd::Graph& g) {
+      std::vector<gd::AnyTensor> h{g.input<f32, 10, 10>("x")};
+      {
+        const auto all = g.scope({.recompute = marks == one_scope});
+        for (int layer = 1; layer <= 3; ++layer) {
+          const auto scope = (g / "layer" / layer).scope({.recompute = marks != none});
+          h.push_back(gemm_layer(g, data, layer, h.back()));
+        }
+      }
+      const gd::AnyTensor loss = mean(h[3]);
+      g.output("grad.x", gd::grad(loss, h[0]));
+      for (int layer = 1; layer <= 3; ++layer)
+        g.output(numbered("grad.h", layer), gd::grad(loss, h[layer]));
+      gd::minimize(loss, gd::Sgd{.lr = 0.1});
+    });
+
+    on_each_backend([&](const Backend& backend) {
+      auto session = backend.open(program);
+      for (const auto& gradient : session.run(feed("x", data.at("x"))).all())
+        CHECK(matches(gradient.second, data.at(gradient.first)));
+      check_weights(session, data, "after.");
+    });
+
+    const gd::ir::Program& graph = program.graph();
+    std::string recomputed;
+    for (NodeId id = 1; id < graph.nodes.size(); ++id)
+      if (graph[id].phase == Phase::recomputed && graph[id].op == Op::matmul)
+        recomputed.append(graph.text(graph.scope(id).module)).append(" ");
+    CHECK(recomputed == (marks == none ? "" : "layer.1 layer.2 "));
+  }
+}
+
+TEST_CASE("S12: pipelining with recomputation") {
+  const auto data = golden("scenarios/s12");
+  const auto model = [&](gd::Graph& g) {
+    gd::AnyTensor h = g.input<f32, 10, 10>("x");
+    for (int layer = 1; layer <= 4; ++layer) {
+      const auto scope = g.scope({.ipu = layer <= 2 ? 0 : 1});
+      h = relu(gemm_layer(g, data, layer, h));
+    }
+    const auto scope = g.scope({.ipu = 1});
+    const gd::AnyTensor loss = mean(h);
+    g.output("loss", loss);
+    gd::minimize(loss, gd::Sgd{.lr = 0.1});
+  };
+  const auto check_training = [&](const gd::Options& options, const char* variant) {
+    const i64 batches = options.batches_per_run * options.accumulation;
+    const std::string prefix = numbered(variant, static_cast<int>(batches)) + ".";
+    CAPTURE(prefix);
+    const auto program = checked_build(model, options);
+    CHECK(crossings_without_copy(program) == 0);
+    on_each_backend([&](const Backend& backend) {
+      auto session = backend.open(program);
+      const auto out = session.run(feed("x", first_rows(data.at("x"), batches)));
+      CHECK(matches(out["loss"], data.at(prefix + "loss")));
+      check_weights(session, data, prefix + "after.");
+    });
+  };
+  constexpr auto by_stage = gd::Recompute::pipeline;
+
+  SUBCASE("each backward stage updates its weights at once") {
+    CHECK_FALSE(matches(data.at("pipelined3.after.w1"), data.at("sequential3.after.w1")));
+    for (const i64 batches : {3, 6}) {
+      check_training({.batches_per_run = batches, .recompute = by_stage, .pipeline = true},
+                     "pipelined");
+      check_training({.batches_per_run = batches}, "sequential");
+    }
+  }
+  SUBCASE("with accumulation, a pipeline changes nothing") {
+    for (const i64 batches : {3, 6}) {
+      check_training({.accumulation = batches, .recompute = by_stage, .pipeline = true},
+                     "accumulated");
+      check_training({.accumulation = batches, .pipeline = true}, "accumulated");
+      check_training({.accumulation = batches}, "accumulated");
+    }
+  }
+  SUBCASE("only x is stashed, and layers 1 and 2 are recomputed in stage 2") {
+    const auto program =
+        checked_build(model, {.batches_per_run = 3, .recompute = by_stage, .pipeline = true});
+    const gd::ir::Program& graph = program.graph();
+    CHECK(stashes(program) == std::vector<gd::Shape>{{3, 10, 10}});
+    std::string recomputed;
+    for (NodeId id = 1; id < graph.nodes.size(); ++id) {
+      if (graph[id].phase != Phase::recomputed) continue;
+      recomputed.append(name_of(graph[id].op)).append(" ");
+      CHECK(gd::passes::place_of(graph.scope(id)) == gd::passes::Place{.ipu = 0, .stage = 2});
+    }
+    CHECK(recomputed == "matmul add relu matmul add relu ");
+    CHECK(gd::passes::pipeline_of(graph).stages == 3);
+    CHECK(gd::passes::pipeline_of(graph).batches == 3);
+  }
+  SUBCASE("two batches cannot fill three stages") {
+    CHECK(refusal(model, {.batches_per_run = 2, .pipeline = true}) ==
+          Contains("3 stages need batches_per_run to be at least 3, but it is 2"));
+    CHECK(refusal(model, {.batches_per_run = 3, .accumulation = 2, .pipeline = true}) ==
+          Contains("3 stages need accumulation to be at least 3, but it is 2"));
+  }
+}
