@@ -1,0 +1,11 @@
+#pragma once
+
+#include <graphdsl/dsl/capture.hpp>
+#include <graphdsl/runtime/any_session.hpp>
+
+namespace bench {
+
+/// A session on the cpu executor, which is compiled once for all of the benchmarks.
+graphdsl::AnySession open_built(const graphdsl::Built& program, int threads);
+
+}  // namespace bench

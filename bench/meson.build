@@ -1,0 +1,17 @@
+built_dep = declare_dependency(
+  link_with: static_library('bench_built', 'built.cpp', dependencies: graphdsl_dep),
+  dependencies: graphdsl_dep,
+)
+
+# It pins itself to cores and reads its peak of memory as Linux lets it.
+if host_machine.system() == 'linux'
+  workloads = []
+  foreach name : ['all_built', 'cnn', 'gpt', 'mlp', 'small']
+    workloads += 'workloads' / name + '.cpp'
+  endforeach
+  executable('train_step', 'train_step.cpp', workloads, dependencies: built_dep)
+endif
+
+executable('time_op', 'time_op.cpp', dependencies: built_dep)
+executable('time_onnx', 'time_onnx.cpp', dependencies: [built_dep, graphdsl_io_dep])
+executable('ipu_calibration', 'ipu_calibration.cpp', dependencies: graphdsl_dep)

@@ -1,0 +1,3 @@
+#include "captured.hpp"
+
+bench::Workload bench::captured_cnn(int threads) { return captured<cnn>(threads); }

@@ -1,0 +1,3 @@
+#include "captured.hpp"
+
+bench::Workload bench::captured_mlp(int threads) { return captured<mlp>(threads); }
