@@ -8,7 +8,10 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
-develop = get_option('develop').disable_auto_if(meson.is_subproject()).allowed()
+with = {}
+foreach part : ['examples', 'tests', 'io']
+  with += {part: get_option(part).disable_auto_if(meson.is_subproject()).allowed()}
+endforeach
 
 # Each library, and a header by which to find it where it comes without a pkg-config file.
 wanted = {
@@ -16,15 +19,16 @@ wanted = {
   'range-v3': 'range/v3/version.hpp',
   'xtensor': 'xtensor/xtensor_config.hpp',
 }
-if get_option('io').enabled() or (develop and get_option('io').auto())
+if with['io'] or with['tests']
   wanted += {'protozero': 'protozero/version.hpp', 'nlohmann_json': 'nlohmann/json.hpp'}
 endif
-if develop
+if with['tests']
   wanted += {'doctest': 'doctest/doctest.h'}
 endif
 
 # Their headers alone, as system headers: a user links nothing and sees none of their warnings.
 headers_of = {}
+pkg_config_names = []
 foreach name, header : wanted
   forced = get_option('wrap_mode') == 'forcefallback' or name in get_option('force_fallback_for')
   found = dependency(name, method: 'pkg-config', required: false, allow_fallback: false)
@@ -32,6 +36,8 @@ foreach name, header : wanted
     found = declare_dependency()
   elif forced or not found.found()
     found = dependency(name, fallback: name)
+  elif name in ['fmt', 'range-v3', 'xtensor']
+    pkg_config_names += name
   endif
   headers_of += {name: found.as_system().partial_dependency(includes: true, compile_args: true)}
 endforeach
@@ -50,9 +56,16 @@ if 'protozero' in headers_of
   meson.override_dependency('graphdsl-io', graphdsl_io_dep)
 endif
 
-if develop
+if not meson.is_subproject()
+  subdir('packaging')
+endif
+if with['examples'] or with['tests']
   mpi_dep = dependency('mpi', language: 'cpp', required: get_option('mpi'), disabler: true, include_type: 'system')
+endif
+if with['examples']
   subdir('examples')
   subdir('bench')
+endif
+if with['tests']
   subdir('tests')
 endif

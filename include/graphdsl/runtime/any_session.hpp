@@ -116,7 +116,7 @@ class AnySession {
   void set(std::string_view name, Data&& data) {
     const int index = variable_index(name);
     const ir::Variable& variable = graph().variables[index];
-    if (variable.role == ir::Role::constant)
+    if (variable.role >= ir::Role::constant)
       throw DataError{detail::message("'", name, "' is a constant")};
     detail::Port port{"variable", name, graph().types[variable.type]};
     const void* elements = detail::elements_for(data, port, core().options().narrow);
@@ -141,7 +141,7 @@ class AnySession {
     const auto turn = core().lock();
     for (int i = 0; i < program.variables.size(); ++i) {
       const auto found = tensors.find(program.text(program.variables[i].name));
-      if (found == tensors.end() || program.variables[i].role == ir::Role::constant) continue;
+      if (found == tensors.end() || program.variables[i].role >= ir::Role::constant) continue;
       const DType dtype = program.types[program.variables[i].type].dtype;
       found->second.dtype() == dtype ? core().write(i, found->second.data())
                                      : core().write(i, found->second.to(dtype).data());
@@ -254,7 +254,7 @@ class AnySession {
     detail::Text faults;
     bool resumes = false;
     for (const ir::Variable& variable : program.variables) {
-      if (variable.role == ir::Role::constant) continue;
+      if (variable.role >= ir::Role::constant) continue;
       const std::string_view name = program.text(variable.name);
       const auto found = tensors.find(name);
       if (found == tensors.end()) {

@@ -46,7 +46,10 @@ class SessionCore {
     if (shared != nullptr) require_sharable();
     for (const ir::Variable& variable : graph_->variables) add_variable(variable);
     for (ir::NodeId id = 1; id < graph_->nodes.size(); ++id)
-      if ((*graph_)[id].op == ir::Op::assign) variables_[graph_->index(id)].assigned = true;
+      if ((*graph_)[id].op == ir::Op::assign) {
+        const int index = graph_->index(id);
+        variables_[index].assigned = graph_->variables[index].role != ir::Role::scratch;
+      }
     open(false);
   }
   SessionCore(const SessionCore&) = delete;
@@ -127,7 +130,7 @@ class SessionCore {
     bool shares_any = false;
     for (const ir::Variable& variable : graph_->variables) {
       const auto found = store_->cells.find(graph_->text(variable.name));
-      if (found == store_->cells.end() || variable.role == ir::Role::constant) continue;
+      if (found == store_->cells.end() || variable.role >= ir::Role::constant) continue;
       shares_any = true;
       if (const TensorType& type = graph_->types[variable.type];
           type != found->second.value.type()) {
@@ -140,7 +143,7 @@ class SessionCore {
   }
 
   void add_variable(const ir::Variable& variable) {
-    auto& cells = variable.role == ir::Role::constant ? constants_ : store_->cells;
+    auto& cells = variable.role >= ir::Role::constant ? own_cells_ : store_->cells;
     const std::string name{graph_->text(variable.name)};
     auto found = cells.find(name);
     if (found == cells.end()) {
@@ -197,7 +200,8 @@ class SessionCore {
 
   std::shared_ptr<const ir::Program> graph_;
   std::shared_ptr<VariableStore> store_;
-  std::map<std::string, Cell, std::less<>> constants_;
+  std::map<std::string, Cell, std::less<>>
+      own_cells_;  ///< Constants and scratch, which are never shared.
   std::vector<Variable> variables_;
   RunBuffers buffers_;
   SessionOptions options_;

@@ -1,0 +1,3 @@
+project('doctest', version: '2.4.11')
+
+meson.override_dependency('doctest', declare_dependency(include_directories: '.'))

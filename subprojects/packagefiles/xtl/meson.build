@@ -1,0 +1,3 @@
+project('xtl', version: '0.7.7')
+
+meson.override_dependency('xtl', declare_dependency(include_directories: 'include'))

@@ -1,0 +1,14 @@
+#include <graphdsl/graphdsl.hpp>
+
+namespace gd = graphdsl;
+using gd::f32, gd::Tensor;
+
+inline constexpr auto program = gd::capture([](gd::Graph& g) {
+  Tensor x = g.input<f32>("x");
+  g.output("y", x * g.variable<f32>("weight", gd::init::ones) + g.input<f32>("b"));
+});
+
+void read() {
+  gd::Session session{program};
+  session.get<"weight", "x">();  // error: no variable or constant | 'x'
+}

@@ -1,0 +1,52 @@
+"""Compiles the C++ blocks of each page of the manual, a page as one file.
+
+A block that starts like a declaration goes at namespace scope. Any other continues the body of one
+function that has a `gd::Graph& g`. Usage: check.py BUILD_FOLDER [PAGE...]
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from compiler import check_syntax
+
+ROOT = Path(__file__).parents[2]
+PRELUDE = """#include <graphdsl/graphdsl.hpp>
+namespace gd = graphdsl;
+using gd::f32, gd::f64, gd::i32, gd::i64, gd::Tensor;
+"""
+DECLARATION = re.compile(r"(//.*\n)*(template|struct|constexpr|inline|int main|#include)")
+INCLUDE = re.compile(r"^#include.*$", re.MULTILINE)
+
+
+def source_of(page):
+    text = page.read_text()
+    includes, declarations, statements = [], [], []
+    for block in re.finditer(r"^```cpp\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        line = text.count("\n", 0, block.start(1)) + 1
+        includes += INCLUDE.findall(block[1])
+        place = declarations if DECLARATION.match(block[1]) else statements
+        place.append(f'#line {line} "{page.name}"\n{INCLUDE.sub("", block[1])}')
+    if not declarations and not statements:
+        return None
+    body = ["void page(gd::Graph& g) {", *statements, "}"]
+    return "\n".join([PRELUDE, *includes, *declarations, *body])
+
+
+def main():
+    pages = [Path(page) for page in sys.argv[2:]] or [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    passed = failed = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for page in sorted(pages):
+            if source := source_of(page):
+                file = Path(folder) / f"{page.stem}.cpp"
+                file.write_text(source)
+                output, accepted = check_syntax(sys.argv[1], file, "-w")
+                print(f"{page.name}: {'compiles' if accepted else output}")
+                passed, failed = passed + accepted, failed + (not accepted)
+    print(f"test cases: {passed + failed} | {passed} passed | {failed} failed")
+    sys.exit(failed)
+
+
+main()

@@ -1,0 +1,1 @@
+test('docs', python, args: [files('check.py'), meson.project_build_root()], kwargs: test_settings)

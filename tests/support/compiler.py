@@ -1,0 +1,18 @@
+"""Runs the compiler as a build folder is configured to, for tests of what it says."""
+
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+
+def check_syntax(build, source, *flags):
+    """The compiler's messages, and whether it accepted the file."""
+    entries = json.loads((Path(build) / "compile_commands.json").read_text())
+    entry = next(entry for entry in entries if entry["file"].endswith("support/golden.cpp"))
+    words = shlex.split(entry["command"])
+    compiler = words[: next(i for i, word in enumerate(words) if word.startswith("-"))]
+    kept = [word for word in words if word.startswith(("-I", "-isystem", "-D", "-std="))]
+    command = [*compiler, *kept, *flags, "-fsyntax-only", str(source.resolve())]
+    done = subprocess.run(command, cwd=build, capture_output=True, text=True, check=False)
+    return done.stderr, done.returncode == 0
