@@ -6,5 +6,5 @@
 #include <graphdsl/io/dot.hpp>
 #include <graphdsl/io/npy.hpp>
 #include <graphdsl/io/onnx/export.hpp>
-#include <graphdsl/io/onnx/reader.hpp>
+#include <graphdsl/io/onnx/import.hpp>
 #include <graphdsl/io/safetensors.hpp>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <filesystem>
 #include <graphdsl/io/safetensors.hpp>
 #include <graphdsl/runtime/any_session.hpp>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <filesystem>
 #include <graphdsl/io/atomic_file.hpp>
 #include <graphdsl/io/text.hpp>

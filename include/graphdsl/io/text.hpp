@@ -1,10 +1,13 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <graphdsl/core/format.hpp>
 
 #include <cstddef>
 #include <string>
 #include <string_view>
+
+// After core/format.hpp, which chooses how fmt is built.
+#include <fmt/ranges.h>
 
 namespace graphdsl::io::detail {
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <filesystem>
 #include <graphdsl/io/atomic_file.hpp>
 #include <graphdsl/io/onnx/export_program.hpp>
@@ -10,6 +7,7 @@
 #include <graphdsl/passes/lower.hpp>
 #include <graphdsl/runtime/any_session.hpp>
 #include <limits>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -95,14 +93,21 @@ inline Graph graph_of(const AnySession& session, const ExportOptions& options) {
   for (const int i : chosen) out.graph.outputs.push_back(declare(walk.output(i)->value));
   const std::set<std::string> used = prune(out.graph);
 
+  // An output takes over the name of its value where it can, because ONNX Runtime fails on some
+  // graphs in which an Identity stands between the two.
   std::vector<std::string> computed;
+  std::map<std::string, std::string> new_names;
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     const Value& value = walk.output(chosen[i])->value;
-    const std::string& name = out.graph.outputs[i].name =
-        program.text(program.outputs[chosen[i]].name);
-    if (name != value.name)
-      out.add("Identity", {value}, {{computed.emplace_back(name), value.type}});
+    const std::string name{program.text(program.outputs[chosen[i]].name)};
+    out.graph.outputs[i].name = name;
+    if (name == value.name) continue;
+    computed.push_back(name);
+    if (used.contains(value.name) || !new_names.emplace(value.name, name).second)
+      out.add("Identity", {value}, {{name, value.type}});
   }
+  rename(out.graph, new_names);
+
   Graph graph = std::move(out.graph);
   graph.name = "main";
   for (const ir::Stream& input : program.inputs) {

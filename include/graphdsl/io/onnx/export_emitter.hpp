@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <graphdsl/io/onnx/fields.hpp>
 #include <graphdsl/io/onnx/model.hpp>
 #include <graphdsl/io/text.hpp>

@@ -256,6 +256,8 @@ class Translation {
     if (in_[0].shape().size() == 0) return out_.expand(number(0), shape_);
     const auto [a, b] = attributes<ir::Transposes>();
     const int rows = shape_.rank() - 2;
+    if (rows == 0 && (a != 0 || b != 0) && is_float(in_[0].dtype()))
+      return out_.shaped("Gemm", in_, shape_, {integer("transA", a), integer("transB", b)});
     return out_.shaped("MatMul",
                        {a != 0 ? out_.swap_with_last(in_[0], rows) : in_[0],
                         b != 0 ? out_.swap_with_last(in_[1], rows) : in_[1]},

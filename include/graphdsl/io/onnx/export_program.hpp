@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <graphdsl/io/onnx/export_ops.hpp>
 #include <graphdsl/io/text.hpp>
@@ -83,6 +81,8 @@ class Walk {
       } else {
         facts[id] = compute(id, operands);
       }
+      if (has_value(op) && program_.type(id).dtype == DType::bf16 && out_.opset < 13)
+        facts[id].obstacles.insert("bf16, which needs opset 13");
     }
     Facts results;
     for (const NodeId id : body.results) results.push_back(facts.at(id));
@@ -128,8 +128,6 @@ class Walk {
           "random numbers, as dropout draws them outside a scope with .training = false"};
     } else if (custom != nullptr) {
       fact.obstacles.insert(fmt::format("the custom op {}", io::detail::quote(custom->name)));
-    } else if (program_.type(id).dtype == DType::bf16 && out_.opset < 13) {
-      fact.obstacles.insert("bf16, which needs opset 13");
     } else if (fact.is_usable()) {
       if (auto value = Translation{out_, program_, id, values_of(operands)}.run())
         return {*value, {}};
@@ -252,6 +250,16 @@ class Walk {
   std::vector<std::optional<Fact>> outputs_;
 };
 
+template <class Change>
+void change_bodies(Node& node, const Change& change) {
+  for (Attribute& each : node.attributes) {
+    if (!each.body) continue;
+    Graph body = *each.body;
+    change(body);
+    each.body = std::make_shared<Graph>(std::move(body));
+  }
+}
+
 /// Drops the nodes that no output needs, and returns the names that are used but not computed.
 inline std::set<std::string> prune(Graph& graph) {
   std::set<std::string> needed;
@@ -262,16 +270,22 @@ inline std::set<std::string> prune(Graph& graph) {
     if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
     for (const std::string& name : node->outputs) needed.erase(name);
     needed.insert(node->inputs.begin(), node->inputs.end());
-    for (Attribute& each : node->attributes) {
-      if (!each.body) continue;
-      Graph body = *each.body;
-      needed.merge(prune(body));
-      each.body = std::make_shared<Graph>(std::move(body));
-    }
+    change_bodies(*node, [&](Graph& body) { needed.merge(prune(body)); });
     kept.push_back(std::move(*node));
   }
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
   return needed;
+}
+
+/// Renames values wherever nodes compute or use them.
+inline void rename(Graph& graph, const std::map<std::string, std::string>& new_names) {
+  for (Node& node : graph.nodes) {
+    for (auto* names : {&node.inputs, &node.outputs}) {
+      for (std::string& name : *names)
+        if (const auto found = new_names.find(name); found != new_names.end()) name = found->second;
+    }
+    change_bodies(node, [&](Graph& body) { rename(body, new_names); });
+  }
 }
 
 }  // namespace graphdsl::onnx::detail::exporting

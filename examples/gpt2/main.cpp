@@ -1,0 +1,106 @@
+// Continues a prompt with GPT-2, always choosing the likeliest token.
+//
+//   hf download openai-community/gpt2 config.json model.safetensors vocab.json merges.txt
+//   --local-dir gpt2-small gpt2 gpt2-small "The meaning of life is"
+
+#include <charconv>
+#include <chrono>
+#include <cstdio>
+#include <graphdsl/graphdsl.hpp>
+#include <graphdsl/io/checkpoint.hpp>
+#include <optional>
+
+#include "model.hpp"
+#include "tokenizer.hpp"
+
+namespace gd = graphdsl;
+using gd::i32, gd::i64;
+
+namespace {
+
+struct Request {
+  std::filesystem::path folder;
+  std::string_view prompt;
+  i32 tokens = 40;
+  bool print_ids = false;
+};
+
+std::optional<Request> parse(std::span<char*> arguments) {
+  if (arguments.size() < 3) return std::nullopt;
+  Request request{arguments[1], arguments[2]};
+  for (std::size_t i = 3; i < arguments.size(); ++i) {
+    const std::string_view option = arguments[i];
+    if (option == "--ids") {
+      request.print_ids = true;
+      continue;
+    }
+    if (option != "--tokens" || ++i == arguments.size()) return std::nullopt;
+    const char* end = arguments[i] + std::strlen(arguments[i]);
+    const auto read = std::from_chars(arguments[i], end, request.tokens);
+    if (read.ptr != end || read.ec != std::errc{} || request.tokens < 0) return std::nullopt;
+  }
+  return request;
+}
+
+/// The file has all but the cache. transformers saves its own copies under "transformer.".
+void load_weights(const std::filesystem::path& path, gd::AnySession& session) {
+  const bool nested = !gd::io::read_safetensors(path, "transformer.ln_f.").empty();
+  auto missing =
+      gd::io::load(path, session, {.strict = false, .from = nested ? "transformer." : ""}).missing;
+  std::erase_if(missing, [](const std::string& name) { return name.starts_with("cache."); });
+  if (!missing.empty())
+    throw gd::io::FileError{path, fmt::format("lacks {}", fmt::join(missing, ", "))};
+}
+
+void generate(const Request& request) {
+  const gpt2::Config config = gpt2::read_config(request.folder / "config.json");
+  const gpt2::Tokenizer tokenizer{request.folder};
+  if (tokenizer.size() != config.vocabulary)
+    throw gd::io::FileError{request.folder,
+                            "vocab.json and config.json differ in their number of tokens"};
+  std::vector<i32> prompt = tokenizer.encode(request.prompt);
+  if (prompt.empty()) prompt = {tokenizer.end_of_text()};
+  const i64 capacity = std::ssize(prompt) + request.tokens;
+  if (capacity > config.positions) {
+    throw gd::Error{fmt::format("the prompt's {} tokens and {} new ones exceed the model's {}",
+                                prompt.size(), request.tokens, config.positions)};
+  }
+  const auto print = [&](i32 id) {
+    request.print_ids ? fmt::print("{} ", id) : fmt::print("{}", tokenizer.decode(id));
+    std::fflush(stdout);
+  };
+  if (request.tokens == 0) return std::ranges::for_each(prompt, print), fmt::print("\n");
+
+  gd::Session prefill{gd::build(gpt2::Model{config, std::ssize(prompt), capacity})};
+  gd::Session decode{gd::build(gpt2::Model{config, 1, capacity}), {.share = &prefill}};
+  load_weights(request.folder / "model.safetensors", prefill);
+  std::ranges::for_each(prompt, print);
+
+  using Clock = std::chrono::steady_clock;
+  const auto started = Clock::now();
+  i32 next = prefill.run(gd::feed("tokens", prompt))["next"].item<i32>();
+  const auto prefilled = Clock::now();
+  i32 steps = 0;
+  for (print(next); steps + 1 < request.tokens && next != tokenizer.end_of_text(); ++steps) {
+    next = decode.run(gd::feed("tokens", std::array{next}))["next"].item<i32>();
+    print(next);
+  }
+  const std::chrono::duration<double, std::milli> reading = prefilled - started;
+  const std::chrono::duration<double, std::milli> writing = Clock::now() - prefilled;
+  fmt::print("\n");
+  if (steps > 0) {
+    fmt::print(stderr, "{:.0f} ms for the prompt, then {:.1f} ms a token\n", reading.count(),
+               writing.count() / steps);
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) try {
+  const std::optional<Request> request = parse({arguments, arguments + count});
+  if (!request) throw gd::Error{"usage: gpt2 MODEL_DIR PROMPT [--tokens COUNT] [--ids]"};
+  generate(*request);
+} catch (const gd::Error& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}

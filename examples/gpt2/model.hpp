@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cmath>
+#include <filesystem>
+#include <graphdsl/dsl.hpp>
+
+#include "tokenizer.hpp"
+
+// GPT-2 under the names that its published weights have. The sizes come from config.json, so the
+// graph is built at run time.
+namespace gpt2 {
+
+namespace gd = graphdsl;
+namespace ops = gd::ops;
+using gd::AnyTensor, gd::f64, gd::Graph, gd::i64;
+
+struct Config {
+  i64 vocabulary, positions, width, hidden, heads, layers;
+  f64 epsilon;
+};
+
+inline Config read_config(const std::filesystem::path& path) {
+  const nlohmann::json json = read_json_object(path);
+  const nlohmann::json implemented{{"model_type", "gpt2"},
+                                   {"activation_function", "gelu_new"},
+                                   {"scale_attn_weights", true},
+                                   {"scale_attn_by_inverse_layer_idx", false},
+                                   {"tie_word_embeddings", true}};
+  for (const auto& [key, value] : implemented.items()) {
+    if (json.value(key, value) != value)
+      throw FileError{path, fmt::format("{} must be {}", key, value.dump())};
+  }
+  const auto size = [&](const char* key) -> i64 {
+    const nlohmann::json value = json.value(key, nlohmann::json{});
+    if (value.is_number_unsigned() && value > 0 && value <= 1 << 20) return value;
+    throw FileError{path, fmt::format("{} must be a whole number from 1 to {}", key, 1 << 20)};
+  };
+  const nlohmann::json epsilon = json.value("layer_norm_epsilon", nlohmann::json(1e-5));
+  if (!epsilon.is_number()) throw FileError{path, "layer_norm_epsilon must be a number"};
+  const i64 width = size("n_embd");
+  if (width % size("n_head") != 0) throw FileError{path, "n_head must divide n_embd"};
+  return {.vocabulary = size("vocab_size"),
+          .positions = size("n_positions"),
+          .width = width,
+          .hidden = json.value("n_inner", nlohmann::json{}).is_null() ? 4 * width : size("n_inner"),
+          .heads = size("n_head"),
+          .layers = size("n_layer"),
+          .epsilon = epsilon};
+}
+
+/// Reads `count` more tokens, and outputs the likeliest one to follow. What it has read stays in a
+/// cache of `capacity` positions, which programs with different counts can share.
+struct Model {
+  Config config;
+  i64 count;
+  i64 capacity;
+
+  void operator()(Graph& g) const {
+    const AnyTensor tokens = g.input("tokens", {gd::DType::i32, {count}});
+    const auto length = g.state<i32>("cache.length");
+    const AnyTensor start = length;
+    length.assign(start + count);
+    const AnyTensor positions = start + ops::iota(g.builder(), gd::DType::i32, count);
+    const AnyTensor visible =
+        ops::iota(g.builder(), gd::DType::i32, capacity) <= ops::unsqueeze(positions, 1);
+
+    const AnyTensor words = weight(g, "wte.weight", {config.vocabulary, config.width});
+    const AnyTensor places = weight(g, "wpe.weight", {config.positions, config.width});
+    AnyTensor x = ops::index_select(words, tokens, 0) + ops::index_select(places, positions, 0);
+    for (i64 i = 0; i < config.layers; ++i) {
+      const Graph h = g / "h" / i;
+      x = x + attention(h / "attn", g / "cache" / i, norm(h / "ln_1", x), start, visible);
+      x = x + feed_forward(h / "mlp", norm(h / "ln_2", x));
+    }
+    const AnyTensor logits = ops::linear(norm(g / "ln_f", ops::select(x, 0, -1)), words);
+    g.output("next", ops::cast(ops::argmax(logits, 0), gd::DType::i32));
+  }
+
+ private:
+  static AnyTensor weight(const Graph& g, std::string_view name, const gd::Shape& shape) {
+    return g.variable(name, {gd::DType::f32, shape}, gd::init::required);
+  }
+
+  /// GPT-2 keeps its matrices as [in, out].
+  static AnyTensor dense(const Graph& g, const AnyTensor& x, i64 width) {
+    const AnyTensor y = ops::matmul(x, weight(g, "weight", {x.size(-1), width}));
+    return y + weight(g, "bias", {width});
+  }
+
+  AnyTensor norm(const Graph& g, const AnyTensor& x) const {
+    const AnyTensor gain = weight(g, "weight", {config.width});
+    return ops::standardize(x, config.epsilon, true) * gain + weight(g, "bias", {config.width});
+  }
+
+  AnyTensor feed_forward(const Graph& g, const AnyTensor& x) const {
+    const AnyTensor hidden = ops::gelu(dense(g / "c_fc", x, config.hidden), gd::GeluForm::tanh);
+    return dense(g / "c_proj", hidden, config.width);
+  }
+
+  AnyTensor attention(const Graph& g, const Graph& cache, const AnyTensor& x,
+                      const AnyTensor& start, const AnyTensor& visible) const {
+    const i64 depth = config.width / config.heads;
+    const AnyTensor mixed = dense(g / "c_attn", x, 3 * config.width);
+    const AnyTensor qkv =
+        ops::permute(ops::reshape(mixed, {count, 3, config.heads, depth}), {1, 2, 0, 3});
+    const auto remember = [&](std::string_view name, const AnyTensor& fresh) -> AnyTensor {
+      const auto kept = cache.state(name, {gd::DType::f32, {config.heads, capacity, depth}});
+      kept.assign(ops::update_slice(kept, start, fresh, 1));
+      return kept;
+    };
+    const AnyTensor keys = remember("keys", ops::select(qkv, 0, 1));
+    const AnyTensor values = remember("values", ops::select(qkv, 0, 2));
+    const AnyTensor y = ops::attend(ops::select(qkv, 0, 0), keys, values, visible,
+                                    {1 / std::sqrt(static_cast<f64>(depth)), 0});
+    return dense(g / "c_proj", ops::flatten(ops::transpose(y, 0, 1), 1), config.width);
+  }
+};
+
+}  // namespace gpt2

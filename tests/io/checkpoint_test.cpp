@@ -1,0 +1,139 @@
+#include <graphdsl/dsl.hpp>
+#include <graphdsl/io/checkpoint.hpp>
+#include <graphdsl/ops/random.hpp>
+#include <support/backends.hpp>
+#include <support/golden.hpp>
+
+#include "files.hpp"
+
+namespace gd = graphdsl;
+using namespace io_test;
+using gd::DType, gd::f32, gd::HostTensor, gd::NamedTensors, gd::testing::Backend;
+using Names = std::vector<std::string>;
+
+namespace {
+
+const Backend& reference() { return gd::testing::backend("reference"); }
+
+/// Adam fits w to 1 through noise, so a run depends on the weight, the moments and the random
+/// state.
+gd::Built noisy_training() {
+  return gd::build([](gd::Graph& g) {
+    const auto w = g.variable<f32, 3>("w", {0.5F, -1, 2});
+    const gd::AnyTensor noise = gd::ops::rand(g.builder(), {3});
+    gd::minimize(gd::ops::sum(gd::ops::square(w - 1) * noise), gd::Adam{.lr = 0.1});
+  });
+}
+
+gd::AnySession body_and_head() {
+  return reference().open(gd::build([](gd::Graph& g) {
+    g.variable<f32, 2>("body.w", gd::init::zeros);
+    g.state<gd::i32>("body.count");
+    g.variable<f32, 3>("head.w", gd::init::zeros);
+  }));
+}
+
+const HostTensor pair{{2}, {1.0F, 2.0F}};
+const HostTensor triple{{3}, {3.0F, 4.0F, 5.0F}};
+const HostTensor seven{{}, {7}};
+
+}  // namespace
+
+TEST_CASE("a saved state resumes training exactly, and saved weights hold no more than weights") {
+  const Scratch scratch;
+  gd::testing::on_each_backend([&](const Backend& backend) {
+    auto first = backend.open(noisy_training(), {.seed = 1});
+    auto second = backend.open(noisy_training(), {.seed = 2});
+    first.run();
+    gd::io::save_state(scratch / "state", first, {{"epoch", "3"}});
+    gd::io::save_weights(scratch / "weights", first);
+    CHECK(gd::io::read_safetensors(scratch / "weights") == NamedTensors{{"w", first["w"]}});
+
+    const gd::LoadReport report = gd::io::load(scratch / "state", second);
+    first.run(), second.run();
+
+    CHECK(second.state() == first.state());
+    CHECK((report.missing.empty() && report.extra.empty()));
+    CHECK(gd::io::read_metadata(scratch / "state") ==
+          gd::io::Metadata{{"epoch", "3"}, {"graphdsl.state_version", "1"}});
+  });
+}
+
+// If this fails, the format has changed: raise its version, convert old files, and keep both here.
+TEST_CASE("a state of format version 1, saved after two steps, still resumes") {
+  auto resumed = reference().open(noisy_training(), {.seed = 9});
+  auto uninterrupted = reference().open(noisy_training());
+  const auto report = gd::io::load("tests/io/data/state_version_1.safetensors", resumed);
+  resumed.run();
+  for (int step = 0; step < 3; ++step) uninterrupted.run();
+
+  CHECK(report.extra.empty());
+  for (const auto& [name, value] : uninterrupted.state())
+    CHECK(gd::testing::matches(resumed[name], value));
+}
+
+TEST_CASE("a state of an unknown version is refused") {
+  const Scratch scratch;
+  auto session = body_and_head();
+  gd::io::write_safetensors(scratch / "a", session.state(), {{"graphdsl.state_version", "2"}});
+  check_contains(error_of([&] { gd::io::load(scratch / "a", session); }), "format version '2'");
+}
+
+TEST_CASE("a load converts between float types, and reports extra names") {
+  const Scratch scratch;
+  auto session = body_and_head();
+  gd::io::write_safetensors(scratch / "a", {{"body.w", pair.to(DType::bf16)},
+                                            {"body.count", seven},
+                                            {"head.w", triple.to(DType::f64)},
+                                            {awkward_name, pair}});
+
+  CHECK(gd::io::load(scratch / "a", session).extra == Names{awkward_name});
+  CHECK(session.weights() ==
+        NamedTensors{{"body.w", pair}, {"body.count", seven}, {"head.w", triple}});
+}
+
+TEST_CASE("a failed load names the file and every fault, and changes nothing") {
+  const Scratch scratch;
+  auto session = body_and_head();
+  const NamedTensors before = session.state();
+  gd::io::write_safetensors(scratch / "a", {{"body.w", pair}, {"head.w", pair}});
+
+  const auto message = error_of<gd::io::FileError>([&] { gd::io::load(scratch / "a", session); });
+  check_contains(message, (scratch / "a").native() + ": ");
+  check_contains(message, "missing: 'body.count'");
+  check_contains(message, "'head.w' is f32[3] but the data is f32[2]");
+  check_contains(error_of([&] { gd::io::load(scratch / "a", session, {.strict = false}); }),
+                 "'head.w' is f32[3]");
+  CHECK(session.state() == before);
+}
+
+TEST_CASE("a relaxed load selects, skips and renames by prefix") {
+  const Scratch scratch;
+  auto session = body_and_head();
+  gd::io::write_safetensors(
+      scratch / "a", {{"old.w", pair}, {"old.count", seven}, {"old.fc.w", pair}, {"head.w", pair}});
+
+  const auto report =
+      gd::io::load(scratch / "a", session,
+                   {.strict = false, .from = "old.", .to = "body.", .skip = {"old.fc."}});
+
+  CHECK(report.missing == Names{"head.w"});
+  CHECK(report.extra.empty());
+  CHECK(session.weights() == NamedTensors{{"body.w", pair},
+                                          {"body.count", seven},
+                                          {"head.w", HostTensor{triple.type()}}});
+}
+
+TEST_CASE("even a relaxed load refuses a file or a prefix that gives it nothing") {
+  const Scratch scratch;
+  auto session = body_and_head();
+  gd::io::write_safetensors(scratch / "a", {{"module.body.w", pair}});
+  const auto loading = [&](const std::string& from) {
+    return error_of([&] { gd::io::load(scratch / "a", session, {.strict = false, .from = from}); });
+  };
+
+  check_contains(loading(""),
+                 "names like 'module.body.w', where the program has names like 'body.w'");
+  check_contains(loading("model."), "no tensor whose name starts with 'model.'");
+  CHECK(loading("module.") == "no error");
+}

@@ -1,0 +1,4 @@
+# What the Python checks in this folder run. tools/test-peers builds each when it is needed.
+foreach name : ['copy_files', 'export_cases']
+  executable(name, name + '.cpp', dependencies: test_headers_dep, override_options: unoptimized, build_by_default: false)
+endforeach
