@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <graphdsl/core/half.hpp>
+#include <graphdsl/core/version.hpp>
 #include <limits>
 #include <string_view>
 #include <type_traits>
