@@ -5,6 +5,7 @@
 #include <graphdsl/dsl/concepts.hpp>
 #include <graphdsl/dsl/grad.hpp>
 #include <graphdsl/dsl/operations.hpp>
+#include <graphdsl/dsl/programs.hpp>
 #include <graphdsl/nn/layers.hpp>
 #include <graphdsl/optim/loss_scaling.hpp>
 #include <graphdsl/optim/minimize.hpp>

@@ -33,27 +33,24 @@ namespace detail {
 
 constexpr AnyTensor as_loss(const AnyTensor& loss) { return autodiff::require_loss(loss), loss; }
 
+constexpr autodiff::Source source_of(const AnyTensor& x) { return {x.node, -1}; }
+constexpr autodiff::Source source_of(const AnyVariable& x) { return {0, x.index}; }
+
 template <class X>
 constexpr AnyTensor gradient_of(const AnyTensor& loss, const X& x, bool zeros_if_absent) {
-  constexpr bool is_variable = std::is_base_of_v<AnyVariable, X>;
-  AnyTensor found;
-  if constexpr (is_variable) {
-    found = autodiff::variable_gradients(loss, {x.index})[0];
-  } else {
-    found = autodiff::loss_gradients(loss, {x})[0];
-  }
+  if (&x.owner() != loss.builder)
+    return ops::fail(loss, "tensors of two different graphs are combined");
+  const autodiff::Source source = source_of(x);
+  const AnyTensor found = autodiff::loss_gradients(loss, Vec<autodiff::Source>{source})[0];
   if (found.has_value()) return found;
   if (zeros_if_absent) return ops::full(loss.owner(), x.type(), 0);
-  if constexpr (is_variable) {
-    return autodiff::refuse_gradient(loss, message("variable '", x.name(), "'"),
-                                     autodiff::reads_of(loss, {x.index}));
-  } else {
-    return autodiff::refuse_gradient(loss, autodiff::describe(loss.owner().program, x.node), {x});
-  }
+  return autodiff::refuse_gradient("grad", "the loss", loss, {source});
 }
 
 constexpr Gradients gradients_of(const AnyTensor& loss, const Parameters& parameters) {
-  const ops::Tensors found = autodiff::variable_gradients(loss, parameters.indices);
+  Vec<autodiff::Source> sources;
+  for (const int variable : parameters.indices) sources.push({0, variable});
+  const ops::Tensors found = autodiff::loss_gradients(loss, sources);
   Gradients gradients;
   gradients.variables.builder = &loss.owner();
   for (int i = 0; i < found.size(); ++i)
@@ -62,9 +59,7 @@ constexpr Gradients gradients_of(const AnyTensor& loss, const Parameters& parame
   if (parameters.size() == 0) {
     ops::fail(loss, "grad: there is no trained variable; declare one with g.variable");
   } else if (gradients.size() == 0) {
-    autodiff::refuse_gradient(loss,
-                              message("variable '", parameters[0].name(), "', or of any other,"),
-                              autodiff::reads_of(loss, parameters.indices));
+    autodiff::refuse_gradient("grad", "the loss", loss, sources);
   }
   return gradients;
 }

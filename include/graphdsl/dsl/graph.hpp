@@ -121,6 +121,8 @@ class Graph {
   }
 
   constexpr ir::Builder& builder() const { return *builder_; }
+  /// The module's dotted path. Valid until the next declaration.
+  constexpr std::string_view path() const { return builder_->program.text(path_); }
 
   constexpr InputStream<> input_stream(std::string_view name, const TensorType& type,
                                        Site site = {}) const {

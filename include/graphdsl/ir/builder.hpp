@@ -15,6 +15,16 @@ struct Context {
   Site site = detail::no_site;
 };
 
+/// A body that gives the gradients of another. Calls that ask for the same ones share it.
+struct BackwardBody {
+  int forward = 0;
+  Vec<int> seeded;  ///< The results of `forward` whose gradients are its first parameters.
+  Vec<int> wanted;  ///< The parameters of `forward` whose gradients were asked for.
+  int body = 0;
+  Vec<NodeId> needs;  ///< The nodes of `forward` whose values are its other parameters.
+  Vec<int> gives;     ///< Those of `wanted` that have a gradient, which are its results.
+};
+
 /// Appends nodes to a program, for tracing and for passes alike. It checks no shapes: ops do.
 ///
 /// A constant expression cannot throw, so there `fail` keeps the first message, and from then on
@@ -31,6 +41,8 @@ class Builder {
     ~Importer() = default;
   }* importer = nullptr;
   int random_state = -1;  ///< The variable that holds the key of the next draw, once there is one.
+  Vec<Vec<int>> assigned_in;  ///< For each traced body, the variables that running it may assign.
+  Vec<BackwardBody> backward_bodies;
 
   constexpr explicit Builder(Program& target) : program{target} {
     if (program.nodes.empty()) {

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <graphdsl/autodiff/sweep.hpp>
+#include <graphdsl/ops/control_flow.hpp>
+
+// The backward body of a forward one, and how forward values reach it.
+namespace graphdsl::autodiff {
+
+/// The positions of the gradients that are present.
+constexpr Vec<int> present(const Tensors& gradients) {
+  Vec<int> positions;
+  for (int i = 0; i < gradients.size(); ++i)
+    if (gradients[i].has_value()) positions.push(i);
+  return positions;
+}
+
+/// The positions of the flags that are set, counted from `first`.
+constexpr Vec<int> flagged(const Vec<bool>& flags, int first = 0) {
+  Vec<int> positions;
+  for (int i = first; i < flags.size(); ++i)
+    if (flags[i]) positions.push(i - first);
+  return positions;
+}
+
+constexpr Tensors pick(ir::Builder& builder, const Vec<NodeId>& nodes, const Vec<int>& positions) {
+  Tensors picked;
+  for (const int i : positions) picked.push({builder, nodes[i]});
+  return picked;
+}
+
+/// Writes the backward body of a forward one. It captures the forward values that it needs, but
+/// for those that are better made again than kept: constants, views, and a loop's invariants.
+class BackwardWriter : public ir::BodyWriter {
+ public:
+  constexpr BackwardWriter(ir::Builder& builder, int forward)
+      : BodyWriter{builder,
+                   detail::message(builder.program.text(builder.program.bodies[forward].name),
+                                   ".grad")},
+        forward_{forward} {}
+
+  /// For a loop: the parameters from `first` on are the same in every step.
+  constexpr void find_invariants(int first) {
+    const ir::Program& program = builder_.program;
+    for (const NodeId id : program.bodies[forward_].order) {
+      const Op op = program[id].op;
+      bool invariant = op == Op::parameter ? program.index(id) >= first
+                                           : !is_effect(op) && !has_results(op) &&
+                                                 !is_collective(op) && op != Op::gradient;
+      for (const NodeId x : program.operands(id)) invariant = invariant && invariants_.contains(x);
+      if (invariant) invariants_.set(id, id);
+    }
+  }
+
+  /// Declares a parameter for the gradient of each seeded result, and gives the gradient of each
+  /// wanted parameter.
+  constexpr Tensors sweep(const Vec<int>& seeded, const Vec<int>& wanted, JointRule rule) {
+    const ir::Program& program = builder_.program;
+    const Tensors outputs = pick(builder_, program.bodies[forward_].results, seeded);
+    Tensors dys;
+    for (const AnyTensor& y : outputs) dys.push({builder_, declare_parameter(ops::type_index(y))});
+    return Sweep::gradients(outputs, dys,
+                            pick(builder_, program.bodies[forward_].parameters, wanted), rule);
+  }
+
+  constexpr NodeId import(NodeId outer) override {
+    const ir::Program& program = builder_.program;
+    Vec<NodeId> pending{outer};
+    while (!pending.empty()) {
+      const NodeId id = pending.back();
+      if (imported_.contains(id) || !is_replayed(id)) {
+        BodyWriter::import(pending.pop());
+        continue;
+      }
+      Vec<NodeId> operands;
+      for (const NodeId x : program.operands(id))
+        imported_.contains(x) ? operands.push(imported_[x]) : pending.push(x);
+      if (pending.back() != id) continue;
+      const ir::Node node = program[id];
+      imported_.set(id, builder_.add(node.op, node.type, operands, node.attributes));
+    }
+    return imported_[outer];
+  }
+
+ private:
+  constexpr bool is_replayed(NodeId id) const {
+    const Op op = builder_.program[id].op;
+    return (op >= Op::full && op <= Op::iota) || (op >= Op::reshape && op <= Op::broadcast) ||
+           op == Op::identity || op == Op::detach ||
+           (op != Op::parameter && invariants_.contains(id));
+  }
+
+  int forward_;
+  ir::NodeMap invariants_;
+};
+
+/// The backward body of one that runs once, as in a call or a cond.
+constexpr ir::BackwardBody write_backward(ir::Builder& builder, int forward, const Vec<int>& seeded,
+                                          const Vec<int>& wanted, JointRule rule) {
+  BackwardWriter writer{builder, forward};
+  const Tensors gradients = writer.sweep(seeded, wanted, rule);
+  Vec<NodeId> results;
+  Vec<int> gives;
+  for (const int i : present(gradients)) results.push(gradients[i].node), gives.push(wanted[i]);
+  const ir::Closure closure = writer.close(results);
+  return {forward, seeded, wanted, closure.body, closure.captured, gives};
+}
+
+/// Makes a closed body return zeros as a further result.
+constexpr void return_zeros(ir::Builder& builder, int body, TensorType type) {
+  const ir::ContextGuard guard{builder};
+  builder.context.body = body;
+  const NodeId zeros = ops::full(builder, type, 0).node;
+  builder.program.bodies[body].results.push(zeros);
+}
+
+/// The values that one call, loop or cond computed, as its caller sees them. Asking for one makes
+/// the body return it as well, so nothing runs twice; a loop returns it stacked over the steps.
+class Record {
+ public:
+  constexpr Record(ir::Builder& builder, NodeId node, int body)
+      : builder_{builder}, node_{node}, body_{body} {
+    const ir::Program& program = builder.program;
+    if (is_loop()) carried_ = static_cast<int>(program.attributes<ir::Loop>(node).carried);
+    const Vec<NodeId>& results = program.bodies[body].results;
+    for (int i = carried_; i < results.size(); ++i) returned_.set(results[i], i);
+  }
+
+  constexpr NodeId value_of(NodeId inner) {
+    const ir::Program& program = builder_.program;
+    const bool is_cond = program[node_].op == Op::cond;
+    if (program[inner].op == Op::parameter && program.index(inner) >= carried_)
+      return program.operand(node_, program.index(inner) + (is_cond ? 1 : 0));
+    if (!returned_.contains(inner)) {
+      returned_.set(inner, builder_.program.bodies[body_].results.push(inner));
+      if (is_loop()) builder_.program.nodes[node_].op = Op::scan;
+      if (is_cond) {
+        const auto both = program.attributes<ir::Branches>(node_);
+        return_zeros(builder_, static_cast<int>(both.if_true + both.if_false) - body_,
+                     program.type(inner));
+      }
+    }
+    return result(returned_[inner]);
+  }
+
+  /// The operands of a backward body.
+  constexpr Vec<NodeId> operands_for(const ir::BackwardBody& backward, const Tensors& dys) {
+    Vec<NodeId> operands;
+    for (const int i : backward.seeded) operands.push(dys[i].node);
+    for (const NodeId inner : backward.needs) operands.push(value_of(inner));
+    return operands;
+  }
+
+ private:
+  constexpr bool is_loop() const {
+    return builder_.program[node_].op == Op::repeat || builder_.program[node_].op == Op::scan;
+  }
+
+  constexpr NodeId result(int i) {
+    if (ir::result_follows(builder_.program, node_, i)) return node_ + 1 + i;
+    const ir::ContextGuard guard{builder_};
+    const ir::Node node = builder_.program[node_];
+    builder_.adopt_context(node_);
+    builder_.context.body = node.body;
+    const int type = ir::result_type(builder_, node.op, node.attributes, i);
+    return builder_.add(Op::result, type, {node_}, builder_.pack(ir::Index{i}));
+  }
+
+  ir::Builder& builder_;
+  NodeId node_;
+  int body_;
+  int carried_ = 0;
+  ir::NodeMap returned_;
+};
+
+}  // namespace graphdsl::autodiff

@@ -1,0 +1,7 @@
+#pragma once
+
+// Subgraphs, control flow, higher derivatives and custom ops.
+#include <graphdsl/dsl/control_flow.hpp>
+#include <graphdsl/dsl/custom.hpp>
+#include <graphdsl/dsl/derivatives.hpp>
+#include <graphdsl/dsl/subgraph.hpp>

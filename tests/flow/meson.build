@@ -1,0 +1,7 @@
+flow_test = executable(
+  'flow_test',
+  files('control_flow_test.cpp', 'derivatives_test.cpp', 'subgraph_test.cpp'),
+  dependencies: backends_dep,
+  override_options: unoptimized,
+)
+test('flow', flow_test, kwargs: test_settings)
