@@ -1,6 +1,8 @@
 // Runs any ONNX model on the tensors of a safetensors file, and can differentiate it.
+#include <chrono>
 #include <graphdsl/graphdsl.hpp>
-#include <graphdsl/io.hpp>
+#include <graphdsl/io/onnx/import.hpp>
+#include <graphdsl/io/safetensors.hpp>
 #include <graphdsl/ipu.hpp>
 
 namespace gd = graphdsl;
@@ -10,12 +12,13 @@ namespace {
 
 constexpr std::string_view usage =
     "usage: onnx_run MODEL INPUTS.safetensors OUTPUTS.safetensors "
-    "[--executor cpu|reference|ipu] [--grad]";
+    "[--executor cpu|reference|ipu] [--grad] [--time]";
 
 struct Arguments {
   std::vector<std::string_view> files;
   std::string_view executor = "cpu";
   bool grad = false;
+  bool time = false;
 };
 
 Arguments parse(std::span<char*> words) {
@@ -24,6 +27,8 @@ Arguments parse(std::span<char*> words) {
     const std::string_view word = words[i];
     if (word == "--grad") {
       arguments.grad = true;
+    } else if (word == "--time") {
+      arguments.time = true;
     } else if (word == "--executor" && i + 1 < words.size()) {
       arguments.executor = words[++i];
     } else if (word.starts_with("--")) {
@@ -73,6 +78,18 @@ gd::AnySession open(const gd::Built& program, std::string_view executor) {
   throw gd::Error{fmt::format("there is no executor '{}'\n{}", executor, usage)};
 }
 
+void print_time(gd::AnySession& session, const gd::NamedTensors& inputs) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<std::chrono::duration<double, std::milli>> times(31);
+  for (auto& time : times) {
+    const auto start = Clock::now();
+    session.run(inputs);
+    time = Clock::now() - start;
+  }
+  std::ranges::sort(times);
+  fmt::print("{:.3f} ms, the median of {} runs\n", times[times.size() / 2].count(), times.size());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -81,8 +98,9 @@ int main(int argc, char** argv) try {
   gd::NamedTensors inputs = gd::io::read_safetensors(arguments.files[1]);
   const gd::Built program =
       arguments.grad ? with_gradients(model, inputs) : onnx::build(model, inputs);
-  gd::io::write_safetensors(arguments.files[2],
-                            open(program, arguments.executor).run(inputs).all());
+  gd::AnySession session = open(program, arguments.executor);
+  gd::io::write_safetensors(arguments.files[2], session.run(inputs).all());
+  if (arguments.time) print_time(session, inputs);
 } catch (const std::exception& error) {
   fmt::print(stderr, "onnx_run: {}\n", error.what());
   return 1;

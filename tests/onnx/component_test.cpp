@@ -256,6 +256,13 @@ TEST_CASE("a loop is unrolled until its condition fails") {
   CHECK(y_of(source, one_row) == floats({1, 2}, {8, 8}));
 }
 
+TEST_CASE("random operators draw only when they are allowed to") {
+  const onnx::Model source = model(graph({"x"}, {node("Bernoulli", {"x"}, {"y"})}, {"y"}));
+  NamedTensors inputs{{"x", floats({3}, {0, 1, 0})}};
+  check_contains(fault_of<gd::UnsupportedError>(source, inputs), "ImportOptions::random");
+  CHECK(open(onnx::build(source, inputs, {.random = true})).run(inputs)["y"] == inputs.at("x"));
+}
+
 TEST_CASE("a small file cannot ask for a huge computation at load") {
   const onnx::Model source =
       model(graph({}, {node("ConstantOfShape", {"huge"}, {"a"}), node("NonZero", {"a"}, {"y"})},

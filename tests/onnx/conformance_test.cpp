@@ -18,6 +18,14 @@ struct Tally {
   int refused = 0;
 };
 
+/// NumPy has no bfloat16, so these files call their elements uint16.
+gd::HostTensor read_bfloat16(const fs::path& file) {
+  std::string bytes = gd::onnx::detail::contents_of(file);
+  bytes += "\x10\x10";  // The field data_type once more; the last one counts.
+  gd::onnx::detail::ExternalData none;
+  return gd::onnx::detail::TensorReader{bytes}.finish(none).value;
+}
+
 /// The values of "input" or "output" in one set of a case, up to the first that is not a tensor of
 /// a supported type.
 gd::NamedTensors values_of(const fs::path& set, const char* kind,
@@ -26,7 +34,9 @@ gd::NamedTensors values_of(const fs::path& set, const char* kind,
   for (std::size_t i = 0; i < declared.size() && declared[i].unsupported.empty(); ++i) {
     const fs::path file = set / fmt::format("{}_{}.pb", kind, i);
     if (!fs::exists(file)) break;
-    values[declared[i].name] = gd::onnx::read_tensor(file).value;
+    values[declared[i].name] = declared[i].dtype == gd::DType::bf16
+                                   ? read_bfloat16(file)
+                                   : gd::onnx::read_tensor(file).value;
   }
   return values;
 }
@@ -60,7 +70,9 @@ Tally run_suites(std::initializer_list<const char*> suites) {
         if (entry.is_directory()) run_set(model, entry.path());
       ++tally.passed;
     } catch (const gd::UnsupportedError& refusal) {
-      if (std::getenv("SHOW_REFUSALS") != nullptr) fmt::print("{}\n", refusal.what());
+      const std::string reason = refusal.what();
+      // An executor's refusal would mean that the import let through what cannot run.
+      CHECK_MESSAGE(reason.starts_with("cannot import"), reason);
       ++tally.refused;
     } catch (const gd::Error& error) {
       FAIL_CHECK(std::string{error.what()});
@@ -73,8 +85,8 @@ Tally run_suites(std::initializer_list<const char*> suites) {
 
 TEST_CASE("each node case passes or is refused") {
   const Tally tally = run_suites({"node"});
-  CHECK(tally.passed == 0);
-  CHECK(tally.refused == 0);
+  CHECK(tally.passed == 816);
+  CHECK(tally.refused == 116);
 }
 
 TEST_CASE("each PyTorch case passes") {
@@ -84,6 +96,6 @@ TEST_CASE("each PyTorch case passes") {
 
 TEST_CASE("each simple model passes or is refused") {
   const Tally tally = run_suites({"simple"});
-  CHECK(tally.passed == 0);
-  CHECK(tally.refused == 0);
+  CHECK(tally.passed == 15);
+  CHECK(tally.refused == 8);
 }

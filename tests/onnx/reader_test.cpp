@@ -18,7 +18,7 @@ std::string bytes_of(const std::string& encoded_graph) {
 /// A model whose one initializer is `weight`, at `where`.
 std::string with_external(const onnx::detail::Location& where) {
   return bytes_of(onnx::detail::encode(
-      graph({}, {}, {"w"}, {{"w", weight}}),
+      graph({}, {}, {}, {{"w", weight}}),
       [&](const onnx::Tensor& tensor) { return onnx::detail::encode(tensor, &where); }));
 }
 
@@ -26,8 +26,8 @@ std::string with_external(const onnx::detail::Location& where) {
 
 TEST_CASE("names survive, and a file cut short anywhere is an error that names it") {
   const std::string& name = io_test::awkward_name;
-  const std::string bytes = bytes_of(onnx::detail::encode(graph(
-      {"x"}, {node("Concat", {"x", name}, {"y"}, {integer("axis", 0)})}, {"y"}, {{name, weight}})));
+  const std::string bytes = bytes_of(onnx::detail::encode(
+      graph({}, {node("Concat", {"x", name}, {"y"}, {integer("axis", 0)})}, {}, {{name, weight}})));
   const onnx::Graph whole = onnx::parse(bytes).graph;
   CHECK(whole.nodes.at(0).inputs == Names{"x", name});
   CHECK(whole.initializers.at(0).value == weight);

@@ -4,12 +4,14 @@
 #include <functional>
 #include <graphdsl/io/onnx/folder.hpp>
 #include <graphdsl/io/onnx/model.hpp>
-#include <graphdsl/ops/reduce.hpp>
+#include <graphdsl/ops/arrange.hpp>
+#include <graphdsl/ops/statistics.hpp>
 
 // What the rule of an ONNX operator is given, and what it gives back.
 namespace graphdsl::onnx::detail::importing {
 
 using ir::Op;
+using ops::clamp;
 using Integers = std::vector<i64>;
 using Sequence = std::vector<AnyTensor>;
 
@@ -47,6 +49,7 @@ class Call {
   const Node& node;
   i64 opset;
   std::string_view producer;
+  bool may_draw;
   ir::Builder& builder;
   Folder& folder;
   Items inputs;
@@ -223,14 +226,8 @@ inline AnyTensor move_axis(const AnyTensor& x, int from, int to) {
 
 inline AnyTensor join(const Sequence& parts, i64 axis, bool on_new_axis = false) {
   ops::Tensors list;
-  for (const AnyTensor& part : parts) list.push(on_new_axis ? ops::unsqueeze(part, axis) : part);
-  return ops::concat(list, axis);
-}
-
-/// With PyTorch's gradient, which passes at the bounds too.
-inline AnyTensor clamp(const AnyTensor& x, const ops::Value& low, const ops::Value& high) {
-  const AnyTensor raised = ops::where(x < low, low, x);
-  return ops::where(raised > high, high, raised);
+  for (const AnyTensor& part : parts) list.push(part);
+  return on_new_axis ? ops::stack(list, axis) : ops::concat(list, axis);
 }
 
 /// A value that no other of the dtype is below.

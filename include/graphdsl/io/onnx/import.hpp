@@ -14,6 +14,9 @@ struct ImportOptions {
   /// ONNX does not say which initializers are weights. Usually a scalar is a constant, the
   /// statistics of a batch norm are state, and the rest are trained; this can decide otherwise.
   std::function<Role(const Tensor& initializer, Role usual)> role = {};
+  /// Allows RandomNormal and its like. Their draws follow the session's seed, so they differ from
+  /// those of any other runtime.
+  bool random = false;
 };
 
 /// Tensors of the graph being written, by their ONNX names.
@@ -135,7 +138,8 @@ class Component {
   std::set<std::string> deciding_inputs(const NamedTensors& examples, Site site) const {
     ir::Program program;
     ir::Builder builder{program};
-    Component trial{graphdsl::Graph{builder}, model_, {}, folder_.evaluator()};
+    Component trial{
+        graphdsl::Graph{builder}, model_, {.random = options_.random}, folder_.evaluator()};
     trial.is_trial_ = true;
     Inputs inputs;
     for (const auto& [name, value] : examples)
@@ -224,7 +228,7 @@ class Component {
     const std::vector<const Node*> nodes = needed_nodes(model_.graph, used);
     require_supported(nodes, used);
     Frame frame = bind(inputs, used);
-    Translator translator{model_, catalogue_, graph_.builder(), folder_};
+    Translator translator{model_, catalogue_, graph_.builder(), folder_, options_.random};
     for (const Node* node : nodes) translator.translate(*node, frame);
     Outputs outputs;
     for (const std::string& name : names) {

@@ -39,8 +39,13 @@ struct Frame {
 
 class Translator {
  public:
-  Translator(const Model& model, const Catalogue& catalogue, ir::Builder& builder, Folder& folder)
-      : model_{model}, catalogue_{catalogue}, builder_{builder}, folder_{folder} {}
+  Translator(const Model& model, const Catalogue& catalogue, ir::Builder& builder, Folder& folder,
+             bool may_draw)
+      : model_{model},
+        catalogue_{catalogue},
+        builder_{builder},
+        folder_{folder},
+        may_draw_{may_draw} {}
 
   /// Defines the node's outputs in `frame`.
   void translate(const Node& node, Frame& frame) {
@@ -86,8 +91,8 @@ class Translator {
       return inline_graph(graph, arguments,
                           {frame.opset, frame.depth + 1, &frame, frame.arguments});
     };
-    return rule.apply(
-        {node, frame.opset, model_.producer, builder_, folder_, inputs, attributes, nested});
+    return rule.apply({node, frame.opset, model_.producer, may_draw_, builder_, folder_, inputs,
+                       attributes, nested});
   }
 
   Items call_function(const Node& node, Items inputs, const Frame& caller) {
@@ -121,6 +126,7 @@ class Translator {
   const Catalogue& catalogue_;
   ir::Builder& builder_;
   Folder& folder_;
+  bool may_draw_;
   i64 steps_ = 0;
 };
 

@@ -69,8 +69,8 @@ inline AnyTensor modulo(const Call& c) {
 inline AnyTensor clip(const Call& c) {
   AnyTensor x = c[0];
   if (c.opset < 11) return clamp(x, c.real("min", -infinity), c.real("max", infinity));
-  if (c.has(1)) x = ops::where(x < c[1], c[1], x);
-  return c.has(2) ? ops::where(x > c[2], c[2], x) : x;
+  if (c.has(1)) x = ops::clamp_min(x, c[1]);
+  return c.has(2) ? ops::clamp_max(x, c[2]) : x;
 }
 
 /// The angle of the point (run, rise), where run >= 0. Each step cubes the error.
@@ -117,7 +117,6 @@ inline AnyTensor inverse_cosh(const Call&, const AnyTensor& x) {
 inline AnyTensor inverse_tanh(const Call&, const AnyTensor& x) {
   return (ops::log1p(x) - ops::log1p(-x)) * 0.5;
 }
-inline AnyTensor tangent(const Call&, const AnyTensor& x) { return ops::sin(x) / ops::cos(x); }
 inline AnyTensor hyperbolic_sine(const Call&, const AnyTensor& x) {
   return (ops::expm1(x) - ops::expm1(-x)) * 0.5;
 }
@@ -178,8 +177,7 @@ inline AnyTensor shrink(const Call& c) {
 
 inline AnyTensor sign(const Call& c) {
   const AnyTensor x = c[0];
-  // Rounding leaves the value as it is, and makes the gradient zero.
-  return ops::round(ops::where(x > 0, 1, ops::where(x < 0, -ops::scalar_like(x, 1), x)));
+  return ops::where(ops::isnan(x), x, ops::sign(x));
 }
 
 inline AnyTensor is_infinite(const Call& c) {
@@ -256,7 +254,7 @@ inline constexpr Operator elementwise_operators[] = {
     {"Sum", variadic<ops::add>},
     {"SwiGLU", widened<gated<swish>>, "alpha"},
     {"Swish", widened<swish>, "alpha"},
-    {"Tan", widened<tangent>},
+    {"Tan", [](const Call& c) { return ops::tan(c[0]); }},
     {"Tanh", unary<Op::tanh>},
     {"ThresholdedRelu", [](const Call& c) { return ops::where(c[0] > c.real("alpha", 1), c[0], 0); },
      "alpha"},

@@ -141,12 +141,8 @@ inline AnyTensor expand(const Call& c) {
 
 /// Repeats each element of an axis, or with `whole` the axis itself.
 inline AnyTensor repeated(const AnyTensor& x, int axis, i64 times, bool whole) {
-  if (times == 1) return x;
-  const Shape shape = x.shape();
-  const int cut = whole ? axis : axis + 1;
-  const Shape gap{shape.size(0, cut), 1, shape.size(cut, shape.rank())};
-  const AnyTensor copies = ops::broadcast_to(ops::reshape(x, gap), gap.with(1, bounded(times)));
-  return ops::reshape(copies, shape.with(axis, bounded(shape[axis]) * times));
+  bounded(x.size(axis));
+  return ops::repeated("a repeat", x, axis, bounded(times), whole);
 }
 
 inline AnyTensor tile(const Call& c) {

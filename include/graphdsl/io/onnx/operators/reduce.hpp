@@ -34,9 +34,7 @@ inline AnyTensor as_float(const AnyTensor& x) {
 }
 
 inline AnyTensor l2_norm(const AnyTensor& x, ir::Axes axes) {
-  // As in PyTorch, the gradient at zero is zero.
-  const AnyTensor squares = sum_of_squares(as_float(x), axes);
-  return ops::where(squares == 0, 0, ops::sqrt(ops::where(squares == 0, 1, squares)));
+  return ops::flat_at_zero_pow(sum_of_squares(as_float(x), axes), 0.5);
 }
 inline AnyTensor log_sum(const AnyTensor& x, ir::Axes axes) {
   return ops::log(total(as_float(x), axes));

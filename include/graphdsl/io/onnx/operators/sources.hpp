@@ -3,7 +3,6 @@
 #include <cmath>
 #include <graphdsl/io/onnx/operators/layout.hpp>
 #include <graphdsl/ops/random.hpp>
-#include <numbers>
 
 // Operators that make a tensor from attributes, shapes or chance.
 namespace graphdsl::onnx::detail::importing {
@@ -56,6 +55,11 @@ inline AnyTensor eye_like(const Call& c) {
 
 /// The type of a random tensor: that of input 0 if there is one, unless attributes say otherwise.
 inline TensorType drawn_type(const Call& c) {
+  if (!c.may_draw) {
+    refuse(
+        "random draws are not supported without ImportOptions::random, since they cannot equal "
+        "those of another runtime");
+  }
   const TensorType like = c.has(0) ? c[0].type() : TensorType{{}, Shape::of(c.integers("shape"))};
   return {c.dtype("dtype", c.has(0) ? like.dtype : DType::f32), like.shape};
 }
@@ -68,9 +72,7 @@ inline AnyTensor random_uniform(const Call& c) {
 
 inline AnyTensor random_normal(const Call& c) {
   const TensorType type = drawn_type(c);
-  const AnyTensor radius = ops::sqrt(ops::log1p(-ops::rand(c.builder, type.shape)) * -2);
-  const AnyTensor unit =
-      radius * ops::cos(ops::rand(c.builder, type.shape) * (2 * std::numbers::pi));
+  const AnyTensor unit = ops::randn(c.builder, type.shape);
   return ops::cast(unit * c.real("scale", 1) + c.real("mean", 0), type.dtype);
 }
 

@@ -157,7 +157,9 @@ inline AnyTensor max_positions(const Call& c, const ir::Window& window, const Sh
 
 inline Items max_pool(const Call& c) {
   const ir::Window window = with_ceil_mode(c, pooling_window(c));
-  const AnyTensor y = ops::max_over_windows(c[0], window);
+  // Executors pool floats, which hold the 8-bit integers that ONNX allows here.
+  const AnyTensor x = size_of(c[0].dtype()) == 1 ? ops::cast(c[0], DType::f32) : c[0];
+  const AnyTensor y = ops::cast(ops::max_over_windows(x, window), c[0].dtype());
   if (!c.wants(1)) return {y};
   return {y, max_positions(c, window, y.shape())};
 }
