@@ -38,7 +38,7 @@ class Vec {
     other.size_ = other.capacity_ = 0;
   }
   constexpr Vec& operator=(Vec other) noexcept {
-    const Vec replaced{data_, size_, capacity_};
+    const Vec replaced(data_, size_, capacity_);
     data_ = other.data_, size_ = other.size_, capacity_ = other.capacity_;
     other.capacity_ = 0;
     return *this;
@@ -49,7 +49,7 @@ class Vec {
 
   /// A view of `count` elements that outlive it. Keep it const.
   static constexpr Vec borrow(const T* elements, Index count) {
-    return Vec{const_cast<T*>(elements), count, 0};
+    return Vec(const_cast<T*>(elements), count, 0);
   }
 
   constexpr Index size() const { return size_; }

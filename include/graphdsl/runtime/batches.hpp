@@ -87,7 +87,8 @@ class Batch {
 
 /// One epoch, as a random-access range of `Batch`. A seed gives the same order on every platform.
 inline auto batches(i64 samples, i64 batch_size, const BatchOptions& options = {}) {
-  if (samples < 0 || batch_size < 1) {
+  // Batches are counted with int: range-v3 has no built-in type for the size of a range of i64.
+  if (samples < 0 || batch_size < 1 || samples / batch_size >= std::numeric_limits<int>::max()) {
     throw DataError{detail::message("batches: cannot split ", samples, " samples into batches of ",
                                     batch_size)};
   }
@@ -103,7 +104,8 @@ inline auto batches(i64 samples, i64 batch_size, const BatchOptions& options = {
   }
   const i64 count =
       options.drop_last ? samples / batch_size : detail::ceil_div(samples, batch_size);
-  return ::ranges::views::iota(i64{0}, count) | ::ranges::views::transform([=](i64 number) {
+  return ::ranges::views::iota(0, static_cast<int>(count)) |
+         ::ranges::views::transform([=](i64 number) {
            return Batch{order, number * batch_size, batch_size};
          });
 }
