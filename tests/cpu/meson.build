@@ -1,6 +1,12 @@
 cpu_test = executable(
   'cpu_test',
-  files('random_graph_test.cpp', 'vector_math_test.cpp'),
+  files(
+    'captured_test.cpp',
+    'memory_test.cpp',
+    'probes_test.cpp',
+    'random_graph_test.cpp',
+    'vector_math_test.cpp',
+  ),
   dependencies: [backend_deps['reference'], backend_deps['cpu']],
   override_options: unoptimized,
 )

@@ -35,7 +35,7 @@ class Linker {
          Bodies& bodies, Transfers& transfers)
       : program_{program}, plan_{plan}, library_{library}, bodies_{bodies}, transfers_{transfers} {}
 
-  void link(Probe* probe) {
+  [[gnu::cold]] void link(Probe* probe) {
     const planning::Schedule& schedule = plan_.schedule;
     bodies_.steps.reserve(schedule.steps.size() + program_.outputs.size());
     for (int body = 0; body < program_.bodies.size(); ++body) {
@@ -67,7 +67,7 @@ class Linker {
     return {step.kind, last, ports, {plan_.schedule.words.data() + step.detail}};
   }
 
-  Task task_of(const planning::Step& step) {
+  [[gnu::cold]] Task task_of(const planning::Step& step) {
     operands_.clear();
     for (int i = 0; i < step.inputs + step.outputs; ++i) {
       const planning::View& view = plan_.schedule.ports[step.first_port + i];
@@ -89,7 +89,8 @@ class Linker {
             bodies_.resources};
   }
 
-  Step bind(const planning::Step& step, const Task& task, const planning::Frame& frame) {
+  [[gnu::cold]] Step bind(const planning::Step& step, const Task& task,
+                          const planning::Frame& frame) {
     const Op op = program_[step.node].op;
     if (step.kind == planning::Step::loop) {
       if (step.outputs == 0) return {};
@@ -129,8 +130,8 @@ class Linker {
 /// A program that is ready to run, with its threads and all the memory that it will need.
 class Executable {
  public:
-  [[gnu::noinline]] Executable(const ir::Program& program, const planning::Plan& plan,
-                               const detail::Library& library, const detail::Settings& settings)
+  [[gnu::cold]] Executable(const ir::Program& program, const planning::Plan& plan,
+                           const detail::Library& library, const detail::Settings& settings)
       : state_{new State{program, settings}} {
     detail::Bodies& bodies = state_->bodies;
     bodies.resources.workers = {settings.isa, settings.threads > 1 ? &state_->pool : nullptr};
@@ -180,7 +181,7 @@ class Executable {
   };
 
   /// The arena, the constants, the workspace and the threads' scratch are one block.
-  void allocate(const ir::Program& program, const planning::Plan& plan) {
+  [[gnu::cold]] void allocate(const ir::Program& program, const planning::Plan& plan) {
     using planning::aligned;
     detail::Bodies& bodies = state_->bodies;
     detail::Resources& resources = bodies.resources;
@@ -194,8 +195,10 @@ class Executable {
       if (is_constant(id)) bytes += aligned(program.type(id).bytes());
     state_->memory = ::operator new(static_cast<std::size_t>(bytes), alignment, std::nothrow);
     if (state_->memory == nullptr)
-      throw Error{graphdsl::detail::message("the cpu executor cannot allocate ", bytes,
-                                            " bytes for this program")};
+      throw Error{graphdsl::detail::message(
+          "the cpu executor cannot allocate ", bytes,
+          " bytes for this program, whose arena alone is ", plan.arena_bytes(),
+          " bytes; try a smaller batch, accumulation or recomputation")};
 
     auto* next = static_cast<std::byte*>(state_->memory);
     bodies.slots[plan.arena.frames[0].slot] = next, next += plan.arena_bytes();

@@ -15,6 +15,7 @@ namespace graphdsl::cpu::detail {
 constexpr bool keeps_composite(const ir::Program& program, ir::NodeId id) {
   const Op op = planning::subject_of(program, id);
   if (op == Op::gelu || op == Op::max_pool || op == Op::sum_pool) return true;
+  if (op == Op::add_n) return program[id].op == op && program.operands(id).count == 3;
   if (op == Op::attention) return attention_has_kernel(program, id);
   if (op < Op::softmax || op > Op::normalize) return false;
   const Shape& shape = program.shape(program.operand(id, 0));

@@ -166,12 +166,16 @@ class ArenaPlanner {
     const Step& step = steps_[at];
     const i64 bytes = bytes_[nodes_[id].type];
     const bool reuses = program_.options.in_place && !ir::is_reduction(nodes_[id].op);
+    // The newest operand is the likeliest to be in the cache of just the core that writes it.
+    NodeId donor = 0;
     for (int i = 0; reuses && i < step.inputs; ++i) {
       const NodeId root = ports_[step.first_port + i].root;
-      if (owned_[root] == 0 || lives_[root].last_use != at || bytes_[nodes_[root].type] != bytes ||
-          !can_overwrite(program_, step, ports_, root))
-        continue;
-      homes_[id] = homes_[root], owned_[id] = owned_[root], owned_[root] = 0;
+      if (root > donor && owned_[root] != 0 && lives_[root].last_use == at &&
+          bytes_[nodes_[root].type] == bytes && can_overwrite(program_, step, ports_, root))
+        donor = root;
+    }
+    if (donor != 0) {
+      homes_[id] = homes_[donor], owned_[id] = owned_[donor], owned_[donor] = 0;
       return;
     }
     owned_[id] = aligned(bytes);

@@ -87,20 +87,41 @@ class Fuser {
     NodeId reader;  // The latest node of a loop that read all of this node from memory.
     int type;       // One with the loop's shape.
     int registers;  // Zero once the group is closed.
+    bool awaited;   // Whether the node is postponed, or reduces to a single number.
   };
 
   constexpr void schedule(const Vec<NodeId>& order, const ir::Body& body) {
     for (const NodeId id : order) {
       const Role role = views_[id].role;
-      if (role == Role::fused || role == Role::copy) {
-        fuse(id);
-      } else if (role == Role::kernel || role == Role::product) {
-        single(id);
-      }
+      if (role < Role::fused ||
+          ((waiting_ || nodes_[id].op == Op::store) && fuse_ && postpones(id)))
+        continue;
+      role <= Role::copy ? fuse(id) : single(id);
     }
+    catch_up();
     for (const NodeId id : body.results) need(settled(views_[id]).root);
     close_all();
     result_.heads.push(0);
+  }
+
+  /// Stores, and arithmetic on the single number that an open group reduces to, wait. That keeps
+  /// the group open, so that a loss and its gradient can be one loop.
+  constexpr bool postpones(NodeId id) {
+    const ir::Node& node = nodes_[id];
+    bool waits = node.op == Op::store;
+    if (!waits && (views_[id].role != Role::fused || node.op < Op::neg || node.op > Op::reduce_min))
+      return catch_up(), false;
+    for (int i = 0; i < node.operands.count; ++i)
+      waits = waits || groups_[views_[operands_[node.operands.first + i]].root].awaited;
+    if (!waits) return false;
+    if (node.op != Op::store && types_[node.type].shape.size() != 1) return catch_up(), false;
+    postponed_.push(id);
+    return groups_[id].awaited = waiting_ = true;
+  }
+
+  constexpr void catch_up() {
+    for (const NodeId id : postponed_) nodes_[id].op == Op::store ? single(id) : fuse(id);
+    postponed_.clear(), waiting_ = false;
   }
 
   constexpr void single(NodeId id) {
@@ -136,7 +157,9 @@ class Fuser {
       close(assigning_[program_.index(id)]), assigning_[program_.index(id)] = id;
 
     // A cast to an integer may need two bounds and two operations to saturate.
-    const int registers = count + (node.op == Op::cast ? 5 : copies ? 2 : 1);
+    const int registers = count + (node.op == Op::cast              ? 5
+                                   : copies || node.op == Op::add_n ? 2
+                                                                    : 1);
     NodeId related[3]{};
     for (int i = 0; i < count; ++i) {
       const NodeId operand = operands[i];
@@ -160,17 +183,17 @@ class Fuser {
 
   constexpr void join(NodeId id, int type, int registers, NodeId* related, const NodeId* operands,
                       int count) {
-    int total = registers;
+    int together = registers;
     for (int i = 0; i < count; ++i) {
       const NodeId group = related[i] = related[i] != 0 ? find(related[i]) : 0;
       if (groups_[group].registers == 0 || (i > 0 && group == related[0]) ||
           (i > 1 && group == related[1])) {
         related[i] = 0;
       } else {
-        total += groups_[group].registers;
+        together += groups_[group].registers;
       }
     }
-    const bool room = total <= max_registers;
+    const bool room = together <= max_registers;
     NodeId head = 0;
     for (int i = 0; i < count; ++i) {
       if (related[i] == 0) continue;
@@ -180,7 +203,9 @@ class Fuser {
         close(related[i]);
       }
     }
-    groups_[id] = {id, id, 0, type, registers};
+    const bool total = type != nodes_[id].type && nodes_[id].op != Op::assign && fuse_ &&
+                       types_[nodes_[id].type].shape.size() == 1;
+    groups_[id] = {id, id, 0, type, registers, total}, waiting_ = waiting_ || total;
     if (head != 0) append(head, id);
     if (head == 0) open_.push(id);
     for (int i = 0; i < count; ++i) {
@@ -249,6 +274,8 @@ class Fuser {
   Group* groups_ = nullptr;
   Vec<NodeId> open_;
   Vec<NodeId> assigning_;  // For each variable, its latest assign in a loop.
+  Vec<NodeId> postponed_;
+  bool waiting_ = false;  // Whether any node since the last `catch_up` is awaited.
   int products_ = 0;
 };
 

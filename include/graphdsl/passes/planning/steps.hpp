@@ -129,6 +129,7 @@ class StepWriter {
     }
     const Word b = node.operands.count > 1 ? use(operands[1]) : a;
     const Word c = node.operands.count > 2 ? use(operands[2]) : a;
+    if (node.op == Op::add_n) return emit(Op::add, dtype, emit(Op::add, dtype, a, b, a), c, c);
     const bool tanh_form =
         node.op >= Op::gelu &&
         program_.attributes<ir::Gelu>(node_of(id), node.op == Op::gelu ? 0 : 2).tanh_form != 0;

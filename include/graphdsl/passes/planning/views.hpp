@@ -131,7 +131,7 @@ class ViewFinder {
     } else if (op == Op::assign) {
       const View& value = views_[operands[0]];
       if (value.role != Role::fused && value.layout == dense) views_[id].role = Role::kernel;
-    } else if (op != Op::gelu) {
+    } else if (op != Op::gelu && op != Op::add_n) {
       kernel(id, operands);
     }
   }

@@ -12,7 +12,7 @@ namespace graphdsl::cpu::detail {
 class Loop {
  public:
   /// The task's node has the loop's shape.
-  [[gnu::noinline]] Loop(const Task& task, Recipe recipe, const LoopKernels& kernels)
+  [[gnu::cold]] Loop(const Task& task, Recipe recipe, const LoopKernels& kernels)
       : compute_{kernels.compute}, inputs_{task.input_count}, lane_bytes_{size_of(recipe.lane())} {
     const Shape& shape = task.program.shape(task.node);
     words_.append(recipe.words, recipe.size());
@@ -151,7 +151,7 @@ class Loop {
     const Index wanted = !reduces_ ? (threads == 1 ? 1 : 4 * threads)
                          : all_totals_ * reduction_parts * 4 <= elements ? reduction_parts
                                                                          : 1;
-    parts_ = elements * cost < (Index{1} << 20) ? 1 : most(least(wanted, tiles_), 1);
+    parts_ = elements * cost < (Index{1} << 18) ? 1 : most(least(wanted, tiles_), 1);
     Index workspace = 0;
     for (Port& port : ports_)
       port.workspace = workspace, workspace += parts_ * spaced(port) * total_bytes;
