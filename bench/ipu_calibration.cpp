@@ -105,12 +105,7 @@ void write_graph(const gd::Graph& g, const Row& row) {
     return g.variable(name, {row.dtype("dtype"), shape}, gd::init::zeros);
   };
   const auto backward = [&](const AnyTensor& y, const ops::Tensors& sources) {
-    gd::autodiff::Sweep sweep{{y}, sources};
-    sweep.contribute(y.node, tensor("dy", y.shape()));
-    sweep.run();
-    ops::Tensors gradients;
-    for (const AnyTensor& source : sources) gradients.push(sweep.gradient(source.node));
-    return gradients;
+    return gd::autodiff::backpropagate({y}, {tensor("dy", y.shape())}, sources);
   };
   const auto train = [&](const AnyTensor& x, gd::AnyVariable w, const auto& layer) {
     const AnyTensor weight = w;

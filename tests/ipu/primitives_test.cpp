@@ -95,6 +95,26 @@ TEST_CASE("convolutions and their gradients are exact, however they are cut") {
   }
 }
 
+TEST_CASE("max pooling and its gradient are exact, ties included") {
+  for (std::uint64_t seed = 0; seed < 30; ++seed) {
+    Dice dice{seed};
+    const int axes = 1 + static_cast<int>(seed % 3);
+    gd::ir::Window window = random_window(dice, axes);
+    Shape image{1 + dice.below(2), 1 + dice.below(3)};
+    for (int i = 0; i < axes; ++i) {
+      image.push(5 + dice.below(90 / axes / axes / axes));
+      window.before[i] %= window.kernel[i], window.after[i] %= window.kernel[i];
+    }
+    const auto program = gd::build([&](gd::Graph& g) {
+      const AnyTensor x = g.input("x", {DType::f32, image});
+      const AnyTensor y = ops::max_over_windows(x, window);
+      g.output("y", y);
+      g.output("dx", gd::grad(ops::sum(y * g.input("dy", y.type())), x));
+    });
+    check_on_machines(program, seed, 0);
+  }
+}
+
 TEST_CASE("tensors that span many tiles give exact results") {
   const auto program = gd::build([](gd::Graph& g) {
     const AnyTensor a = g.input("a", {DType::f32, {67, 131}});

@@ -32,7 +32,7 @@ class Compiled {
   Compiled(ir::Program source, TileProgram program)
       : shared_(std::make_shared<const Shared>(std::move(source), std::move(program))) {}
 
-  /// The program that was compiled, in primitives.
+  /// The program that was compiled, once composites had been expanded.
   [[nodiscard]] const ir::Program& source() const { return shared_->source; }
   [[nodiscard]] const TileProgram& tile_program() const { return shared_->program; }
   [[nodiscard]] const detail::MemoryPlan& memory_plan() const { return shared_->plan; }
@@ -72,7 +72,7 @@ class Compiled {
   }
 
   [[nodiscard]] std::string json() const {
-    return detail::report_json(shared_->program, shared_->plan, tile_program().pipeline_batches);
+    return detail::report_json(shared_->program, shared_->plan);
   }
   [[nodiscard]] std::string html() const { return detail::report_page(json()); }
 
@@ -152,12 +152,9 @@ inline Compiled compile(const ir::Program& program, Target target = mk2,
   detail::require_valid(target, options);
   ir::Program lowered = program;
   ir::Builder builder{lowered};
-  passes::lower(builder, [](const ir::Program&, ir::NodeId) { return false; });
+  passes::lower(builder, detail::has_vertex);
   target.ipus = std::max(target.ipus, detail::require_supported(lowered, target));
   TileProgram tiles = detail::Compiler{lowered, target, options}.compile();
-  if (const auto& run = program.options; run.pipeline) {
-    tiles.pipeline_batches = run.accumulation > 1 ? run.accumulation : run.batches_per_run;
-  }
   return Compiled{std::move(lowered), std::move(tiles)};
 }
 

@@ -32,7 +32,8 @@ struct StageCost {
 };
 
 /// Estimates a tile program's cycles. A phase lasts as long as its slowest tile. IPUs run side by
-/// side and wait for each other only when data crosses a link. An `If` takes its longer branch.
+/// side and wait for each other only when data crosses a link. An `If` takes its longer branch,
+/// unless it is a stage of a pipeline.
 class CycleEstimator {
  public:
   explicit CycleEstimator(const TileProgram& program) : program_(program) {
@@ -43,9 +44,9 @@ class CycleEstimator {
   }
 
   /// From the start of a run until the last IPU is done.
-  [[nodiscard]] i64 elapsed() const {
+  [[nodiscard]] i64 elapsed(SequenceId sequence = 0) const {
     Dims clocks(program_.target.ipus, 0);
-    run(0, clocks);
+    run(sequence, clocks, 0);
     return *std::max_element(clocks.begin(), clocks.end());
   }
 
@@ -56,22 +57,31 @@ class CycleEstimator {
       const Step& step = program_.sequences[sequence][i];
       const StepCost& cost = costs_[sequence][i];
       if (!cost.ipus.empty()) visit(step, cost.ipus.back(), cost.cycles, times);
-      if (const SequenceId body = body_taken(step); body >= 0) {
+      if (const If* stage = as_stage(step)) {
+        for_each_step(visit, stage->then_body, program_.pipeline_batches);
+        for_each_step(visit, stage->else_body, times - program_.pipeline_batches);
+      } else if (const SequenceId body = body_taken(step); body >= 0) {
         for_each_step(visit, body, times * repetitions(step));
       }
     }
   }
 
-  /// What each stage of a pipeline takes for one batch, if its loop goes round `turns` times.
-  [[nodiscard]] std::vector<StageCost> stages(i64 turns) const {
+  /// The cycles of one step and of all the steps inside it.
+  [[nodiscard]] i64 work(SequenceId sequence, std::size_t index) const {
+    const Step& step = program_.sequences[sequence][index];
+    const SequenceId body = body_taken(step);
+    return costs_[sequence][index].cycles.total() + (body < 0 ? 0 : repetitions(step) * work(body));
+  }
+
+  /// What each stage of the pipeline takes for one batch.
+  [[nodiscard]] std::vector<StageCost> stages() const {
     std::vector<StageCost> costs;
-    for_each_step([&](const Step& step, int ipu, const Cycles& cycles, i64 times) {
-      const int stage = program_.origins[step.origin].stage;
-      if (stage < 0 || times < turns) return;
-      if (stage >= std::ssize(costs)) costs.resize(stage + 1);
-      if (std::holds_alternative<ComputeSet>(step.action)) costs[stage].ipu = ipu;
-      costs[stage].cycles += cycles.total() * times / turns;
-    });
+    for (const Sequence& sequence : program_.sequences) {
+      for (const Step& step : sequence) {
+        if (const If* stage = as_stage(step))
+          costs.push_back({program_.buffers[stage->predicate].ipu, elapsed(stage->then_body)});
+      }
+    }
     return costs;
   }
 
@@ -80,6 +90,11 @@ class CycleEstimator {
     Cycles cycles;
     std::vector<int> ipus;  ///< Those that take part. The last is the one written to.
   };
+
+  static const If* as_stage(const Step& step) {
+    const auto* branch = std::get_if<If>(&step.action);
+    return branch != nullptr && branch->stage >= 0 ? branch : nullptr;
+  }
 
   static i64 repetitions(const Step& step) {
     const auto* loop = std::get_if<Repeat>(&step.action);
@@ -95,34 +110,37 @@ class CycleEstimator {
   [[nodiscard]] i64 work(SequenceId sequence) const {
     const auto [entry, added] = work_.try_emplace(sequence, 0);
     if (!added) return entry->second;
-    for (std::size_t i = 0; i < costs_[sequence].size(); ++i) {
-      const Step& step = program_.sequences[sequence][i];
-      const SequenceId body = body_taken(step);
-      entry->second +=
-          costs_[sequence][i].cycles.total() + (body < 0 ? 0 : repetitions(step) * work(body));
-    }
+    for (std::size_t i = 0; i < costs_[sequence].size(); ++i) entry->second += work(sequence, i);
     return entry->second;
   }
 
-  void run(SequenceId sequence, Dims& clocks) const {
+  void run(SequenceId sequence, Dims& clocks, i64 turn) const {
     for (std::size_t i = 0; i < costs_[sequence].size(); ++i) {
       const Step& step = program_.sequences[sequence][i];
       const StepCost& cost = costs_[sequence][i];
       i64 start = 0;
       for (const int ipu : cost.ipus) start = std::max(start, clocks[ipu]);
       for (const int ipu : cost.ipus) clocks[ipu] = start + cost.cycles.total();
-      const SequenceId body = body_taken(step);
-      if (body < 0) continue;
-      // Once the IPUs have fallen into step, all iterations are alike.
-      const i64 simulated = std::min<i64>(repetitions(step), clocks.size() > 1 ? 3 : 1);
-      Dims before = clocks;
-      for (i64 iteration = 0; iteration < simulated; ++iteration) {
-        before = clocks;
-        run(body, clocks);
+      if (const If* stage = as_stage(step)) {
+        const bool busy = turn >= stage->stage && turn < stage->stage + program_.pipeline_batches;
+        run(busy ? stage->then_body : stage->else_body, clocks, 0);
+      } else if (const SequenceId body = body_taken(step); body >= 0) {
+        repeat(body, repetitions(step), clocks);
       }
-      for (std::size_t ipu = 0; ipu < clocks.size(); ++ipu) {
-        clocks[ipu] += (repetitions(step) - simulated) * (clocks[ipu] - before[ipu]);
-      }
+    }
+  }
+
+  /// Once the IPUs have fallen into step, all turns are alike until a pipeline drains.
+  void repeat(SequenceId body, i64 count, Dims& clocks) const {
+    const i64 drain = std::ranges::count_if(program_.sequences[body], as_stage);
+    const i64 settled = drain + (clocks.size() > 1 ? 2 : 0);
+    for (i64 turn = 0; turn < count; ++turn) {
+      const Dims before = clocks;
+      run(body, clocks, turn);
+      const i64 skipped = turn == settled ? std::max<i64>(count - drain - 1 - turn, 0) : 0;
+      for (std::size_t ipu = 0; ipu < clocks.size(); ++ipu)
+        clocks[ipu] += skipped * (clocks[ipu] - before[ipu]);
+      turn += skipped;
     }
   }
 
@@ -143,7 +161,7 @@ class CycleEstimator {
       cost.cycles = cost_of(*exchange);
     } else if (const auto* copy = std::get_if<HostCopy>(&step.action)) {
       const Buffer& buffer = program_.buffers[copy->buffer];
-      const auto bytes = static_cast<double>(product(buffer.shape) * stored_size(buffer.element));
+      const auto bytes = static_cast<double>(buffer.bytes());
       cost.cycles.host =
           cycles_in(cost::host_latency_seconds + bytes / program_.target.host_bytes_per_second);
     } else if (std::holds_alternative<If>(step.action)) {

@@ -57,6 +57,11 @@ struct Convolution {
   bool accumulate = false;
 };
 
+/// Takes (x) and gives the largest of each window, or takes (x, dy) and gives dx.
+struct MaxPool {
+  ir::Window window;
+};
+
 /// Moves elements between a table and the values that indices pick along an axis. Reads take
 /// (table, indices) and give zero bits for rows on other tiles; writes take (values, indices)
 /// and change the table in place.
@@ -80,8 +85,8 @@ struct Custom {
   const ir::Extension* extension;
 };
 
-using Kernel =
-    std::variant<Map, Generate, Check, Reduce, RunningSum, MatMul, Convolution, Indexing, Custom>;
+using Kernel = std::variant<Map, Generate, Check, Reduce, RunningSum, MatMul, Convolution, MaxPool,
+                            Indexing, Custom>;
 
 namespace detail {
 

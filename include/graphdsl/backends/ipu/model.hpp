@@ -33,6 +33,8 @@ struct Model {
   Target target = mk2;
   Options options = {};
 
+  /// The tile compiler expands composites itself.
+  static constexpr bool supports(ir::Op op) { return !is_collective(op); }
   static constexpr bool supports(DType dtype) { return ipu::supports(dtype); }
 
   [[nodiscard]] Loaded compile(const ir::Program& program) const {

@@ -21,9 +21,8 @@ struct Origin {
   std::string module;
   std::string file;
   int line = 0;
-  std::string phase;
-  int stage = -1;
-  int scope = 0;
+  ir::Phase phase = ir::Phase::forward;
+  int main_scope = 0;  ///< That of the node of the main body which led here.
   ir::NodeId node = 0;
 };
 
@@ -42,6 +41,8 @@ struct Buffer {
   int origin = 0;
   std::string name{};               ///< A variable's name, or what a temporary is for.
   std::vector<std::byte> values{};  ///< A constant, as the host holds it.
+
+  [[nodiscard]] i64 bytes() const { return detail::product(shape) * stored_size(element); }
 };
 
 /// One vertex for each part of `output`, on that part's tile. All operands share that grid.
@@ -94,6 +95,7 @@ struct If {
   BufferId predicate;
   SequenceId then_body;
   SequenceId else_body;
+  int stage = -1;  ///< Of a pipeline, if this runs it in the cycles where it has a batch.
 };
 
 struct Step {

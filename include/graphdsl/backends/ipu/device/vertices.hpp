@@ -4,6 +4,7 @@
 #include <cmath>
 #include <graphdsl/backends/ipu/device/map.hpp>
 #include <graphdsl/backends/ipu/device/operand.hpp>
+#include <graphdsl/backends/ipu/device/pooling.hpp>
 #include <graphdsl/backends/ipu/device/products.hpp>
 #include <graphdsl/backends/ipu/kernels.hpp>
 #include <graphdsl/core/random.hpp>
@@ -159,6 +160,8 @@ class Worker {
         run_matmul<Number>(*matmul, inputs[0], inputs[1], output);
       } else if (const auto* convolution = std::get_if<Convolution>(&kernel)) {
         run_convolution(*convolution, inputs[0], inputs[1], output);
+      } else if (const auto* pool = std::get_if<MaxPool>(&kernel)) {
+        run_max_pool<Number>(*pool, inputs, output);
       } else if (const auto* reduce = std::get_if<Reduce>(&kernel)) {
         run_reduce<Number>(*reduce, inputs[0], output);
       } else if (const auto* indexing = std::get_if<Indexing>(&kernel)) {

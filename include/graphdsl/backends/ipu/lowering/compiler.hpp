@@ -1,6 +1,7 @@
 #pragma once
 
 #include <graphdsl/backends/ipu/lowering/primitives.hpp>
+#include <graphdsl/passes/pipeline.hpp>
 #include <map>
 #include <set>
 #include <string>
@@ -21,10 +22,11 @@ class Compiler {
 
   TileProgram compile() && {
     TileProgram& program = emit_.program;
+    program.pipeline_batches = pipeline_.batches;
     for (const ir::Variable& variable : source_.variables) {
       const TensorType& type = source_.types[variable.type];
       emit_.at.origin = static_cast<int>(program.origins.size());
-      program.origins.push_back({"variable", "", variable.site.file, variable.site.line, ""});
+      program.origins.push_back({"variable", "", variable.site.file, variable.site.line});
       program.variables.push_back(
           emit_.declare(type.dtype, dims_of(type.shape), Buffer::Kind::variable));
       program.buffers.back().name = source_.text(variable.name);
@@ -52,16 +54,19 @@ class Compiler {
       if (analysis_.fused[id] || node.op == ir::Op::parameter || node.op == ir::Op::result)
         continue;
       const ir::Scope& scope = source_.scope(id);
+      if (index == 0) main_scope_ = node.scope;
       emit_.at.ipu = scope.ipu >= 0 ? scope.ipu : outer.ipu;
       emit_.at.origin = static_cast<int>(emit_.program.origins.size());
-      emit_.program.origins.push_back(
-          {std::string{ir::name_of(node.op)}, std::string{source_.text(scope.module)}, node.file,
-           node.line, std::string{ir::name_of(node.phase)}, scope.stage, node.scope, id});
+      emit_.program.origins.push_back({std::string{ir::name_of(node.op)},
+                                       std::string{source_.text(scope.module)}, node.file,
+                                       node.line, node.phase, main_scope_, id});
       if (ir::is_effect(node.op)) {
         lower_effect(frame, id);
       } else if (ir::is_control_flow(node.op)) {
         const Values results = lower_control_flow(frame, id);
         for (int i = 0; i < std::ssize(results); ++i) frame.set(id + 1 + i, results[i]);
+      } else if (node.op == ir::Op::pullback) {
+        frame.set(id + 1, primitives_.lower_pullback(frame, id));
       } else {
         frame.set(id, primitives_.lower(frame, id, assigned_next(body, frame.position)));
       }
@@ -184,7 +189,8 @@ class Compiler {
     };
     const SequenceId if_true = branch(bodies[0]);
     const SequenceId if_false = branch(bodies[1]);
-    emit_.add(If{predicate, if_true, if_false});
+    emit_.add(If{predicate, if_true, if_false,
+                 source_[id].body == pipeline_.cycle_body ? source_.scope(id).stage : -1});
     return results_in(targets, id);
   }
 
@@ -266,9 +272,11 @@ class Compiler {
   }
 
   const ir::Program& source_;
+  const passes::Pipeline pipeline_ = passes::pipeline_of(source_);
   Analysis analysis_;
   Emitter emit_;
   Primitives primitives_;
+  int main_scope_ = 0;
   /// By body and calling IPU: the function, and its results.
   std::map<std::pair<int, int>, std::pair<int, Values>> functions_;
 };

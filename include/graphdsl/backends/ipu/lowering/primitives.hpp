@@ -4,6 +4,7 @@
 #include <graphdsl/backends/ipu/lowering/elementwise.hpp>
 #include <graphdsl/backends/ipu/lowering/frame.hpp>
 #include <graphdsl/backends/ipu/lowering/indexing.hpp>
+#include <graphdsl/backends/ipu/lowering/pooling.hpp>
 #include <graphdsl/backends/ipu/lowering/reduction.hpp>
 #include <graphdsl/core/error.hpp>
 #include <limits>
@@ -11,6 +12,14 @@
 #include <vector>
 
 namespace graphdsl::ipu::detail {
+
+/// Whether a composite is compiled as it is, rather than as its body.
+inline bool has_vertex(const ir::Program& program, ir::NodeId id) {
+  const ir::Op op = program[id].op == ir::Op::pullback
+                        ? static_cast<ir::Op>(program.attributes<ir::Pullback>(id).op)
+                        : program[id].op;
+  return op == ir::Op::max_pool || program[id].op == ir::Op::copy;
+}
 
 /// Lowers the nodes that compute a value.
 class Primitives {
@@ -36,6 +45,7 @@ class Primitives {
     }
     switch (op) {
       case full: return Value::uniform(dtype, shape, source_.attributes<ir::Fill>(id));
+      case copy: return lower_copy(frame, operands[0]);
       case constant: return lower_constant(id);
       case iota: return emit_generate(emit_, op, dtype, shape, nullptr);
       case random: {
@@ -64,6 +74,8 @@ class Primitives {
       case conv_input_grad:
       case conv_weight_grad:
         return is_empty(0) || is_empty(1) ? Value::uniform(dtype, shape) : lower_product(frame, id);
+      case max_pool:
+        return emit_max_pool(emit_, local(0), source_.attributes<ir::Window>(id), shape);
       case custom: {
         const ir::Extension* extension = source_.extensions[source_.index(id)];
         if (extension->kernel == nullptr) return frame[operands[0]];
@@ -73,6 +85,13 @@ class Primitives {
         throw UnsupportedError{
             graphdsl::detail::message("the IPU has no vertex for ", ir::name_of(op))};
     }
+  }
+
+  /// The only pullback with a vertex is that of max_pool.
+  Value lower_pullback(Frame& frame, ir::NodeId id) {
+    const std::vector<Value> in = all_local(frame, id);
+    if (in[0].view.size() == 0) return Value::uniform(in[1].dtype, in[1].shape());
+    return emit_max_pool_gradient(emit_, in[0], in[1], source_.attributes<ir::Window>(id, 2));
   }
 
  private:
@@ -102,6 +121,16 @@ class Primitives {
     std::vector<Value> values;
     for (const ir::NodeId operand : source_.operands(id)) values.push_back(frame.local(operand));
     return values;
+  }
+
+  /// A variable or an input that nothing has used yet must first get a home on its own IPU.
+  Value lower_copy(Frame& frame, ir::NodeId from) {
+    if (const int home = source_.scope(from).ipu; home >= 0 && !frame[from].is_uniform()) {
+      const int ipu = std::exchange(emit_.at.ipu, home);
+      emit_.ensure_mapped(frame[from].buffer);
+      emit_.at.ipu = ipu;
+    }
+    return frame.local(from);
   }
 
   Value lower_constant(ir::NodeId id) {

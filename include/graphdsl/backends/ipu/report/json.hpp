@@ -41,7 +41,7 @@ class JsonObject {
   }
   JsonObject& origin(const Origin& from) {
     return text("op", from.op)
-        .text("phase", from.phase)
+        .text("phase", name_of(from.phase))
         .text("module", from.module)
         .text("source", source_line(from));
   }
@@ -133,7 +133,7 @@ inline std::vector<std::string> ops_json(const TileProgram& program,
 /// The stages, with their cycles for one batch, and which batch each handles in each cycle.
 inline std::string pipeline_json(const CycleEstimator& estimator, i64 batches) {
   if (batches == 0) return "null";
-  const std::vector<StageCost> costs = estimator.stages(batches);
+  const std::vector<StageCost> costs = estimator.stages();
   const auto count = std::ssize(costs);
   std::vector<std::string> stages, schedule;
   stages.reserve(costs.size());
@@ -152,8 +152,7 @@ inline std::string pipeline_json(const CycleEstimator& estimator, i64 batches) {
       .str();
 }
 
-/// `batches` is how many go through the pipeline between fill and drain, or 0 if there is none.
-inline std::string report_json(const TileProgram& program, const MemoryPlan& plan, i64 batches) {
+inline std::string report_json(const TileProgram& program, const MemoryPlan& plan) {
   const Target& target = program.target;
   const CycleEstimator estimator{program};
   const Timeline timeline{program, 0};
@@ -164,8 +163,9 @@ inline std::string report_json(const TileProgram& program, const MemoryPlan& pla
     ipus.push_back(ipu_json(program, plan, timeline, ipu));
   for (const Step* step : timeline.steps) {
     const Origin* origin = step != nullptr ? &program.origins[step->origin] : nullptr;
-    steps.push_back(json_string(
-        origin != nullptr ? origin->phase + " " + origin->op + whereabouts(*origin) : "start"));
+    steps.push_back(json_string(origin != nullptr ? fmt::format("{} {}{}", name_of(origin->phase),
+                                                                origin->op, whereabouts(*origin))
+                                                  : "start"));
   }
   return JsonObject{}
              .json("target", JsonObject{}
@@ -181,7 +181,7 @@ inline std::string report_json(const TileProgram& program, const MemoryPlan& pla
              .list("ipus", ipus)
              .list("steps", steps)
              .list("ops", ops_json(program, estimator))
-             .json("pipeline", pipeline_json(estimator, batches))
+             .json("pipeline", pipeline_json(estimator, program.pipeline_batches))
              .str() +
          "\n";
 }

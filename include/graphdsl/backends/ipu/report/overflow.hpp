@@ -17,7 +17,8 @@ inline std::string kilobytes(i64 bytes) {
 
 /// The changes that would shrink a tile, each with the memory that it acts on, largest first.
 inline std::string advice(const TileProgram& program, const TileHistory& tile) {
-  const bool in_backward = tile.peak_origin != nullptr && tile.peak_origin->phase != "forward";
+  const bool in_backward =
+      tile.peak_origin != nullptr && tile.peak_origin->phase != ir::Phase::forward;
   i64 kept = 0, wide = 0, product_scratch = 0;
   for (const Occupant& occupant : tile.occupants) {
     if (occupant.buffer == nullptr) continue;
@@ -26,7 +27,7 @@ inline std::string advice(const TileProgram& program, const TileHistory& tile) {
     const bool scratch = temporary && !occupant.buffer->name.empty();
     if (scratch && (origin.op == "matmul" || origin.op.starts_with("conv"))) {
       product_scratch += occupant.bytes;
-    } else if (temporary && in_backward && origin.phase == "forward") {
+    } else if (temporary && in_backward && origin.phase == ir::Phase::forward) {
       kept += occupant.bytes;
     }
     if (occupant.buffer->element == DType::f32 && occupant.buffer->name != "partial sums")
@@ -74,7 +75,8 @@ inline std::string explain_overflow(const TileProgram& program, const MemoryPlan
       kilobytes(tile.use.code()), kilobytes(tile.use.gaps));
   if (const Origin* origin = tile.peak_origin) {
     text += fmt::format("\nThe peak is at step {} of {}: {} {}{}.", tile.peak,
-                        timeline.steps.size() - 1, origin->phase, origin->op, whereabouts(*origin));
+                        timeline.steps.size() - 1, name_of(origin->phase), origin->op,
+                        whereabouts(*origin));
   }
   text += fmt::format("\nThe largest of the {} tensors live there, by their share of this tile:",
                       tile.occupants.size());

@@ -78,7 +78,7 @@ class TileHistory {
     if (origin.op == "load" && buffer->name != "operand")
       return fmt::format("{} input '{}'", type, buffer->name);
     return fmt::format("{} {} of {} {}", type, buffer->name.empty() ? "result" : buffer->name,
-                       origin.phase, origin.op);
+                       name_of(origin.phase), origin.op);
   }
 };
 
