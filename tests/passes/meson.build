@@ -1,6 +1,6 @@
 passes_test = executable(
   'passes_test',
-  files('property_test.cpp', 'scenarios_test.cpp'),
+  files('captured_test.cpp', 'property_test.cpp', 'scenarios_test.cpp', 'transforms_test.cpp'),
   dependencies: backends_dep,
   override_options: unoptimized,
 )

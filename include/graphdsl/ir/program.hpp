@@ -149,7 +149,7 @@ struct Program {
   constexpr const Node& operator[](NodeId id) const { return nodes.data()[id]; }
   constexpr const TensorType& type(NodeId id) const { return types.data()[nodes.data()[id].type]; }
   constexpr const Shape& shape(NodeId id) const { return type(id).shape; }
-  constexpr const Scope& scope(NodeId id) const { return scopes[nodes[id].scope]; }
+  constexpr const Scope& scope(NodeId id) const { return scopes.data()[nodes.data()[id].scope]; }
 
   /// Adding a node invalidates the result.
   constexpr Operands operands(NodeId id) const {

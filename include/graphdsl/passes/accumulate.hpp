@@ -15,11 +15,7 @@ class BatchSplitter {
 
   constexpr explicit BatchSplitter(ir::Builder& builder)
       : timings{builder.program}, builder_{builder}, states_(program_.nodes.size(), {0, -1, 0, 0}) {
-    if (accumulates()) {
-      timings.separate_update(builder);
-      // Adding each gradient as soon as it exists lets its memory be reused.
-      hoist(program_, program_.bodies[0], [&](NodeId id) { return is_marker(id); });
-    }
+    if (accumulates()) timings.separate_update(builder);
     order = static_cast<Vec<NodeId>&&>(program_.bodies[0].order);
     if (accumulates()) clear_accumulators();
   }
@@ -29,7 +25,7 @@ class BatchSplitter {
 
   constexpr bool accumulates() const { return accumulation_ > 1; }
   constexpr bool is_in_loop(NodeId id) const {
-    return timings[id] != Timing::update || !accumulates() || is_marker(id);
+    return timings[id] != Timing::update || accumulation_ == 1 || is_marker(id);
   }
 
   /// Of a node in the loop that is not steady. All start in stage 0.
@@ -50,6 +46,9 @@ class BatchSplitter {
       for (int i = span.first; i < span.first + span.count; ++i)
         states[pool[i]].parts |= state.parts;
     }
+    for (const NodeId id : order)
+      for (std::uint64_t parts = states[id].parts; parts != 0; parts &= parts - 1)
+        members_[__builtin_ctzll(parts)].push(id);
   }
 
   /// Writes one part into the current body. `scope_for(scope)` gives the scope of its nodes, and
@@ -62,9 +61,9 @@ class BatchSplitter {
       if (states[x].local_part != part) states[x].local = receive(x), states[x].local_part = part;
       return states[x].local;
     };
-    for (const NodeId id : order) {
+    int old_scope = -1, new_scope = 0;
+    for (const NodeId id : members_[part]) {
       State& state = states[id];
-      if ((state.parts >> part & 1) == 0) continue;
       state.local_part = part, state.local = id;
       const ir::Span span = program_.nodes.data()[id].operands;
       if (timings[id] == Timing::steady) {
@@ -83,7 +82,8 @@ class BatchSplitter {
           program_.operand_pool.data()[i] = states[x].local;
         }
         ir::Node& node = program_.nodes.data()[id];
-        node.body = body, node.scope = scope_for(node.scope);
+        if (node.scope != old_scope) new_scope = scope_for(old_scope = node.scope);
+        node.body = body, node.scope = new_scope;
         program_.bodies.data()[body].order.push(id);
       }
     }
@@ -148,8 +148,19 @@ class BatchSplitter {
   ir::Program& program_ = builder_.program;
   const i64 accumulation_ = program_.options.accumulation;
   Vec<State> states_;
+  Vec<NodeId> members_[update_part + 1];
   Vec<int> accumulators_;
 };
+
+constexpr bool wants_early_gradients(const ir::Program& program) {
+  return program.options.accumulation > 1;
+}
+
+/// Lets each gradient be accumulated, and its memory reused, as soon as it exists.
+constexpr void hoist_gradients(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  hoist(program, program.bodies[0], [&](NodeId id) { return program[id].op == Op::gradient; });
+}
 
 constexpr bool wants_accumulating(const ir::Program& program) {
   return program.options.accumulation > 1 && !program.options.pipeline;

@@ -40,17 +40,30 @@ class RegionChooser {
   }
 
  private:
+  /// Whether the node scales a tensor by a smaller rsqrt, or by a multiple of one, as batch norm
+  /// does.
+  constexpr bool divides_by_spread(NodeId id) const {
+    if (program_[id].op != Op::mul) return false;
+    for (const NodeId scale : program_.operands(id)) {
+      const NodeId root = program_[scale].op == Op::mul ? program_.operand(scale, 0) : scale;
+      if (program_[root].op == Op::rsqrt &&
+          program_.shape(scale).size() < program_.shape(id).size())
+        return true;
+    }
+    return false;
+  }
+
   /// A normalization, or what reshapes, scales, shifts or activates one.
   constexpr bool belongs_to_norm(NodeId id) const {
     const Op op = program_[id].op;
-    if (op == Op::normalize) return true;
+    if (op == Op::normalize || divides_by_spread(id)) return true;
     if (!is_elementwise(op) && op != Op::reshape && op != Op::permute && op != Op::gelu)
       return false;
     bool follows = false;
-    for (const NodeId x : program_.operands(id)) {
-      if (regions_[x] == 0 && program_.shape(x).size() >= program_.shape(id).size()) return false;
-      follows |= regions_[x] != 0;
-    }
+    for (const NodeId x : program_.operands(id)) follows |= regions_[x] != 0;
+    for (const NodeId x : program_.operands(id))
+      follows =
+          follows && (regions_[x] != 0 || program_.shape(x).size() < program_.shape(id).size());
     return follows;
   }
 

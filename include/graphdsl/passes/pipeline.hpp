@@ -2,7 +2,6 @@
 
 #include <graphdsl/ops/layout.hpp>
 #include <graphdsl/passes/accumulate.hpp>
-#include <graphdsl/passes/declarations.hpp>
 
 namespace graphdsl::passes {
 
@@ -14,7 +13,7 @@ class Pipeliner {
   constexpr explicit Pipeliner(ir::Builder& builder)
       : builder_{builder},
         places_{forward_stages(program_)},
-        trains_{program_.count(ir::Phase::backward) > 0},
+        trains_{has_backward_pass()},
         splitter_{builder},
         scopes_{program_},
         first_ring_(program_.nodes.size(), -1) {
@@ -50,6 +49,12 @@ class Pipeliner {
     NodeId sent = 0;  // The value in the cycle's body, if it comes from another IPU.
   };
 
+  constexpr bool has_backward_pass() const {
+    for (const NodeId id : program_.bodies[0].order)
+      if (program_[id].phase == ir::Phase::backward) return true;
+    return false;
+  }
+
   template <class... Parts>
   constexpr void refuse(const Parts&... why) {
     builder_.fail(detail::message("pipeline: ", why...));
@@ -78,9 +83,12 @@ class Pipeliner {
     for (const NodeId id : splitter_.order) {
       if (!flows(id) || !splitter_.is_in_loop(id)) continue;
       const int forward = places_.size() > 1 ? program_.scope(id).stage : 0;
-      int ready = 0;
-      for (const NodeId x : program_.operands(id))
-        if (flows(x) && splitter_.stage(x) > ready) ready = splitter_.stage(x);
+      int ready = 0, earliest = BatchSplitter::update_part;
+      for (const NodeId x : program_.operands(id)) {
+        const int made = flows(x) ? splitter_.stage(x) : -1;
+        ready = made > ready ? made : ready,
+        earliest = made >= 0 && made < earliest ? made : earliest;
+      }
       const bool is_early = program_[id].phase == ir::Phase::forward &&
                             splitter_.timings[id] == Timing::batch && ready <= forward;
       const int stage = splitter_.stage(id) =
@@ -93,6 +101,7 @@ class Pipeliner {
                           ? "; an update that combines stages needs Options::accumulation"
                           : "; values only flow to later stages");
       }
+      if (earliest >= stage) continue;
       for (const NodeId x : program_.operands(id))
         if (flows(x) && splitter_.stage(x) < stage) add_reader(x, stage);
     }
@@ -135,7 +144,7 @@ class Pipeliner {
                " and ", stage, " both use it");
       }
     };
-    for (const NodeId id : splitter_.order) {
+    for (const NodeId id : splitter_.timings.accessors) {
       accesses.for_each(id, [&](Access access) {
         for (int stage = 0; stage < places_.size(); ++stage)
           if (splitter_.is_in_part(id, stage)) check(id, access.resource, stage);
@@ -147,7 +156,7 @@ class Pipeliner {
   constexpr void multiply_transfers() {
     const Accesses& accesses = splitter_.timings.accesses;
     Vec<i64> factors(accesses.resource_count(), 0);
-    for (const NodeId id : splitter_.order) {
+    for (const NodeId id : splitter_.timings.accessors) {
       accesses.for_each(id, [&](Access access) {
         const i64 factor = splitter_.is_in_loop(id) ? batches_ : 1;
         i64& known = factors[access.resource];
@@ -299,10 +308,8 @@ class Pipeliner {
 
 constexpr bool wants_pipelining(const ir::Program& program) { return program.options.pipeline; }
 
-constexpr void pipeline(ir::Builder& builder) {
-  count_transfers(builder);
-  Pipeliner{builder}.run();
-}
+/// The streams' transfers must have been counted.
+constexpr void pipeline(ir::Builder& builder) { Pipeliner{builder}.run(); }
 
 struct Pipeline {
   int stages = 0;   ///< Forward and backward.

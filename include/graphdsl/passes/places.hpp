@@ -43,10 +43,13 @@ class ScopeMover {
 /// The places that the nodes of one body name, in the order in which they first appear.
 constexpr Vec<Place> places_in(const ir::Program& program, const ir::Body& body) {
   Vec<Place> places;
-  int last_scope = -1;
+  Vec<bool> marks(program.scopes.size(), false);
+  bool* seen = marks.data();
+  const ir::Node* nodes = program.nodes.data();
   for (const NodeId id : body.order) {
-    if (program[id].scope == last_scope) continue;
-    const Place place = place_of(program.scopes[last_scope = program[id].scope]);
+    if (seen[nodes[id].scope]) continue;
+    seen[nodes[id].scope] = true;
+    const Place place = place_of(program.scope(id));
     if (place != Place{} && places.find(place) < 0) places.push(place);
   }
   return places;

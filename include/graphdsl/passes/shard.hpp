@@ -84,27 +84,28 @@ class PlaceFinder {
   constexpr explicit PlaceFinder(ir::Program& program)
       : program_{program},
         placed_bodies_{placed_bodies(program)},
-        nodes_(program.nodes.size(), {}),
+        states_(program.nodes.size(), {}),
         homes_(program.variables.size(), {}) {}
 
   constexpr void run() {
     ScopeMover scopes{program_};
     for (const int body : callees_first(program_)) {
       if (!placed_bodies_[body]) continue;
-      const Vec<NodeId>& order = program_.bodies[body].order;
-      for (const NodeId id : order) start(id);
+      const Vec<NodeId> open = survey(program_.bodies[body].order);
       // The forward pass comes first, so that gradients and updates can follow the weights.
       for (const bool forward_only : {true, false}) {
         forward_only_ = forward_only;
-        follow_operands(order), follow_users(order), follow_operands(order), go_home(order);
+        follow_operands(), follow_users(open), follow_operands(), go_home();
       }
       const Place fallback = program_.options.pipeline ? forward_stages(program_)[0] : Place{};
-      for (const NodeId id : order) {
+      for (const NodeId id : unplaced_) {
         Place& place = nodes_[id].place;
-        if (program_[id].op == Op::result) place = nodes_[program_.operand(id, 0)].place;
-        if (place.ipu < 0 && program_.options.pipeline) place = fallback;
+        if (program_[id].op == Op::result) place = nodes_[id - 1].place;
+        if (place.ipu < 0) place = fallback;
         if (place.ipu >= 0) scopes.move(id, place);
       }
+      for (const NodeId id : homebound_)
+        if (nodes_[id].place.ipu >= 0) scopes.move(id, nodes_[id].place);
     }
   }
 
@@ -113,14 +114,36 @@ class PlaceFinder {
     Place place;
     Place wish;  // That of its first user.
     int wish_time = 0;
+    int variable = 0;  // Whose home it goes to, if any.
     bool after_gradient = false;
   };
 
-  constexpr void start(NodeId id) {
-    State& state = nodes_[id];
-    state.place = place_of(program_.scope(id));
-    state.after_gradient = program_[id].op == Op::gradient;
-    for (const NodeId x : program_.operands(id)) state.after_gradient |= nodes_[x].after_gradient;
+  /// Lists the nodes whose place is open or that use such a node. Only those are looked at again.
+  constexpr Vec<NodeId> survey(const Vec<NodeId>& order) {
+    const ir::Node* nodes = program_.nodes.data();
+    const ir::Scope* scopes = program_.scopes.data();
+    const NodeId* pool = program_.operand_pool.data();
+    Vec<NodeId> open;
+    unplaced_.clear(), homebound_.clear();
+    for (const NodeId id : order) {
+      const ir::Node& node = nodes[id];
+      State& state = nodes_[id];
+      state.place = {scopes[node.scope].ipu, scopes[node.scope].stage};
+      state.after_gradient = node.op == Op::gradient;
+      bool is_open = state.place.ipu < 0;
+      if (is_open) unplaced_.push(id);
+      for (const NodeId *x = pool + node.operands.first, *end = x + node.operands.count; x != end;
+           ++x)
+        state.after_gradient |= nodes_[*x].after_gradient, is_open |= nodes_[*x].place.ipu < 0;
+      if (is_open) open.push(id);
+      if (node.op != Op::read && node.op != Op::assign && node.op != Op::gradient) continue;
+      // All random keys are drawn in one stage, so a pipeline draws those of a plain run.
+      const int variable = program_.index(id);
+      if (node.op == Op::assign && program_.variables[variable].init.kind == Init::seed)
+        homebound_.push(pool[node.operands.first]), nodes_[homebound_.back()].variable = variable;
+      homebound_.push(id), state.variable = variable;
+    }
+    return open;
   }
 
   constexpr bool is_forward(NodeId id) const {
@@ -152,8 +175,8 @@ class PlaceFinder {
     return nodes_[user].after_gradient ? program_.type(x).bytes() : time_of(x);
   }
 
-  constexpr void follow_operands(const Vec<NodeId>& order) {
-    for (const NodeId id : order) {
+  constexpr void follow_operands() {
+    for (const NodeId id : unplaced_) {
       if (!is_free(id)) continue;
       NodeId best = 0;
       for (const NodeId x : program_.operands(id)) {
@@ -177,23 +200,20 @@ class PlaceFinder {
     }
   }
 
-  constexpr void go_home(const Vec<NodeId>& order) {
-    for (const NodeId id : order) {
-      const Op op = program_[id].op;
-      if (op != Op::read && op != Op::assign && op != Op::gradient) continue;
-      Place& home = homes_[program_.index(id)];
+  constexpr void go_home() {
+    for (const NodeId id : homebound_) {
+      Place& home = homes_.data()[nodes_[id].variable];
       if (home.ipu < 0) home = nodes_[id].place;
-      if (home.ipu < 0) continue;
-      nodes_[id].place = home;
-      // All random keys are drawn in one stage, so a pipeline draws those of a plain run.
-      if (op == Op::assign && program_.variables[program_.index(id)].init.kind == Init::seed)
-        nodes_[program_.operand(id, 0)].place = home;
+      if (home.ipu >= 0) nodes_[id].place = home;
     }
   }
 
   ir::Program& program_;
   Vec<bool> placed_bodies_;
-  Vec<State> nodes_;
+  Vec<State> states_;
+  State* nodes_ = states_.data();
+  Vec<NodeId> unplaced_;
+  Vec<NodeId> homebound_;
   Vec<Place> homes_;
   bool forward_only_ = true;
 };
@@ -221,9 +241,10 @@ constexpr void insert_copies(ir::Builder& builder) {
     const int ipu = program.scope(id).ipu;
     const Op op = program[id].op;
     if (ipu < 0 || op == Op::result || (is_control_flow(op) && placed[program.index(id)])) return;
-    for (int i = 0; i < program[id].operands.count; ++i) {
+    for (int i = 0, count = program[id].operands.count; i < count; ++i) {
       const NodeId source = program.operand(id, i);
       NodeId x = source;
+      if (program[x].scope == program[id].scope) continue;
       for (; program.scope(x).ipu != ipu && program.scope(x).ipu >= 0; x = next_copy[x]) {
         if (next_copy[x] != 0) continue;
         builder.adopt_context(id);

@@ -7,6 +7,7 @@
 #include <graphdsl/passes/effects.hpp>
 #include <graphdsl/passes/recompute.hpp>
 #include <graphdsl/passes/replicate.hpp>
+#include <graphdsl/passes/settle.hpp>
 #include <graphdsl/passes/shard.hpp>
 #include <graphdsl/passes/simplify.hpp>
 
@@ -47,13 +48,16 @@ constexpr void verify(ir::Builder& builder) {
 
 /// Equal nodes are shared before any are cloned on purpose, and copies wait until all have a place.
 inline constexpr Stage stages[] = {
+    {needs_settling, settle},
     {wants_simplifying, simplify},
     {wants_pruning, prune},
     {wants_placing, place},
     {wants_decomposing, decompose_sums},
     {wants_recomputing, recompute},
     {wants_replicating, replicate},
+    {wants_early_gradients, hoist_gradients},
     {wants_accumulating, accumulate},
+    {wants_pipelining, count_transfers},
     {wants_pipelining, pipeline},
     {wants_unrolling, unroll_replicas},
     {names_places, insert_copies},

@@ -16,15 +16,16 @@ class Timings {
   constexpr explicit Timings(const ir::Program& program)
       : accesses{program},
         program_{program},
-        timings_(program.nodes.size(), Timing::batch),
+        storage_(program.nodes.size(), Timing::batch),
         uses_(accesses.resource_count(), {}) {
     find_update();
     find_steady();
   }
 
   const Accesses accesses;
+  Vec<NodeId> accessors;  ///< The nodes that may use a resource, in order.
 
-  constexpr Timing operator[](NodeId id) const { return timings_.data()[id]; }
+  constexpr Timing operator[](NodeId id) const { return timings_[id]; }
   constexpr bool changes_with_batch(int resource) const { return uses_[resource].batch_changes; }
 
   /// Gives the update what feeds it but has no link to a gradient, such as a learning rate that is
@@ -33,11 +34,12 @@ class Timings {
     const Vec<NodeId>& order = program_.bodies[0].order;
     Vec<NodeId> fed;
     for (const NodeId id : order) {
-      if ((*this)[id] != Timing::update) continue;
-      const bool is_marker = program_[id].op == Op::gradient;
-      for (const NodeId x : program_.operands(id)) {
-        if (!is_marker && (*this)[x] == Timing::batch) fed.push(x);
-        if (!is_marker || (*this)[x] != Timing::update) continue;
+      if (timings_[id] != Timing::update) continue;
+      const bool is_marker = nodes_[id].op == Op::gradient;
+      for (int i = nodes_[id].operands.first, end = i + nodes_[id].operands.count; i < end; ++i) {
+        const NodeId x = pool_[i];
+        if (!is_marker && timings_[x] == Timing::batch) fed.push(x);
+        if (!is_marker || timings_[x] != Timing::update) continue;
         builder.adopt_context(id);
         builder.fail(detail::message("accumulation: the gradient of ",
                                      accesses.describe(program_.index(id)),
@@ -56,7 +58,7 @@ class Timings {
                           ", which differs from batch to batch; only gradients are accumulated"));
     }
     for (const NodeId id : order)
-      if ((*this)[id] == Timing::batch && moves[group_of(id)]) timings_[id] = Timing::update;
+      if (timings_[id] == Timing::batch && moves[group_of(id)]) timings_[id] = Timing::update;
   }
 
  private:
@@ -67,15 +69,13 @@ class Timings {
   };
 
   constexpr void find_update() {
-    Timing* timings = timings_.data();
-    const NodeId* pool = program_.operand_pool.data();
     for (const NodeId id : program_.bodies[0].order) {
-      const ir::Node& node = program_.nodes.data()[id];
+      const ir::Node& node = nodes_[id];
       bool late = node.op == Op::gradient || node.phase == ir::Phase::update;
       for (int i = node.operands.first, end = i + node.operands.count; i < end && !late; ++i)
-        late = timings[pool[i]] == Timing::update;
-      if (Accesses::may_access(node.op)) late = record_accesses(id, late);
-      if (late) timings[id] = Timing::update;
+        late = timings_[pool_[i]] == Timing::update;
+      if (Accesses::may_access(node.op)) accessors.push(id), late = record_accesses(id, late);
+      if (late) timings_[id] = Timing::update;
     }
   }
 
@@ -94,16 +94,14 @@ class Timings {
   }
 
   constexpr void find_steady() {
-    Timing* timings = timings_.data();
-    const NodeId* pool = program_.operand_pool.data();
     for (const NodeId id : program_.bodies[0].order) {
-      const ir::Node& node = program_.nodes.data()[id];
-      if (timings[id] == Timing::update && !is_literal(node.op)) continue;
+      const ir::Node& node = nodes_[id];
+      if (timings_[id] == Timing::update && !is_literal(node.op)) continue;
       bool steady = node.op == Op::read ? !changes_with_batch(program_.index(id))
                                         : !Accesses::may_access(node.op);
       for (int i = node.operands.first, end = i + node.operands.count; i < end && steady; ++i)
-        steady = timings[pool[i]] == Timing::steady;
-      if (steady) timings[id] = Timing::steady;
+        steady = timings_[pool_[i]] == Timing::steady;
+      if (steady) timings_[id] = Timing::steady;
     }
   }
 
@@ -117,9 +115,9 @@ class Timings {
     };
     for (const NodeId id : program_.bodies[0].order) {
       const Op op = program_[id].op;
-      if ((*this)[id] != Timing::batch && op != Op::gradient) continue;
+      if (timings_[id] != Timing::batch && op != Op::gradient) continue;
       for (const NodeId x : program_.operands(id))
-        if ((*this)[x] == Timing::batch) link(op == Op::gradient ? 0 : id, x);
+        if (timings_[x] == Timing::batch) link(op == Op::gradient ? 0 : id, x);
       if (!Accesses::may_access(op)) continue;
       accesses.for_each(id, [&](Access access) {
         if (changes_with_batch(access.resource)) link(id, nodes + access.resource);
@@ -135,7 +133,11 @@ class Timings {
   }
 
   const ir::Program& program_;
-  Vec<Timing> timings_;
+  // These two serve only until the program next changes.
+  const ir::Node* nodes_ = program_.nodes.data();
+  const NodeId* pool_ = program_.operand_pool.data();
+  Vec<Timing> storage_;
+  Timing* timings_ = storage_.data();
   Vec<Use> uses_;
   Vec<int> groups_;
 };
