@@ -41,6 +41,8 @@ class Builder {
     ~Importer() = default;
   }* importer = nullptr;
   int random_state = -1;  ///< The variable that holds the key of the next draw, once there is one.
+  /// Gives each forward node of body 0 a copy of its scope, so that it can be placed by itself.
+  bool scope_per_node = false;
   Vec<Vec<int>> assigned_in;  ///< For each traced body, the variables that running it may assign.
   Vec<BackwardBody> backward_bodies;
 
@@ -118,7 +120,9 @@ class Builder {
          {program.operand_pool.append(operands.first, operands.count), operands.count},
          attributes,
          context.body,
-         context.scope,
+         scope_per_node && context.phase == Phase::forward && context.body == 0
+             ? program.scopes.push(program.scopes[context.scope])
+             : context.scope,
          context.site.file,
          context.site.line});
     return program.bodies.data()[context.body].order.push(id), id;
