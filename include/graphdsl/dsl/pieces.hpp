@@ -20,19 +20,21 @@ constexpr AnyTensor join_each(const Parts&... parts) {
 }
 
 template <auto Join, i64 Axis, TensorLike... Parts>
-constexpr auto join(const Parts&... parts) {
-  return detail::apply<join_each<Join, Axis, Passed<Parts>...>>(no_site, parts...);
+constexpr auto join(Site site, const Parts&... parts) {
+  return detail::apply<join_each<Join, Axis, Passed<Parts>...>>(site, parts...);
 }
 
 /// Only an array has its length in its type, so any other range gives an AnyTensor.
 template <auto Join, i64 Axis, TensorRange Range>
-constexpr auto join(const Range& range) {
+constexpr auto join(Site site, const Range& range) {
   if constexpr (requires { std::tuple_size<Range>::value; }) {
-    return std::apply([](const auto&... parts) { return detail::join<Join, Axis>(parts...); },
-                      range);
+    return std::apply(
+        [&](const auto&... parts) { return detail::join<Join, Axis>(site, parts...); }, range);
   } else {
     ops::Tensors parts;
     for (const auto& part : range) parts.push(part);
+    if (parts.empty()) return Join(parts, Axis);
+    const CallSite call{parts[0].owner(), site};
     return Join(parts, Axis);
   }
 }
@@ -44,18 +46,35 @@ constexpr auto plain(const Y& y) {
 
 }  // namespace detail
 
-/// Takes tensors, or one range of them.
-template <i64 Axis = 0, class... Parts>
-  requires((TensorLike<Parts> || detail::TensorRange<Parts>) && ...)
+// Both take tensors, or one range of them. No line can follow a pack, so a pair has its own form.
+
+template <i64 Axis = 0>
+constexpr auto concat(const detail::TensorRange auto& parts, Site site = {}) {
+  return detail::join<ops::concat, Axis>(site, parts);
+}
+template <i64 Axis = 0, TensorLike A, TensorLike B>
+constexpr auto concat(const A& a, const B& b, Site site = {}) {
+  return detail::join<ops::concat, Axis>(site, a, b);
+}
+template <i64 Axis = 0, TensorLike... Parts>
+  requires(sizeof...(Parts) != 2)
 constexpr auto concat(const Parts&... parts) {
-  return detail::join<ops::concat, Axis>(parts...);
+  return detail::join<ops::concat, Axis>(detail::no_site, parts...);
 }
 
 /// Joins along a new axis.
-template <i64 Axis = 0, class... Parts>
-  requires((TensorLike<Parts> || detail::TensorRange<Parts>) && ...)
+template <i64 Axis = 0>
+constexpr auto stack(const detail::TensorRange auto& parts, Site site = {}) {
+  return detail::join<ops::stack, Axis>(site, parts);
+}
+template <i64 Axis = 0, TensorLike A, TensorLike B>
+constexpr auto stack(const A& a, const B& b, Site site = {}) {
+  return detail::join<ops::stack, Axis>(site, a, b);
+}
+template <i64 Axis = 0, TensorLike... Parts>
+  requires(sizeof...(Parts) != 2)
 constexpr auto stack(const Parts&... parts) {
-  return detail::join<ops::stack, Axis>(parts...);
+  return detail::join<ops::stack, Axis>(detail::no_site, parts...);
 }
 
 /// A tuple of pieces, whose sizes add up to the axis: `auto [a, b] = split<1, 2, 6>(x)`.

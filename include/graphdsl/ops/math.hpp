@@ -52,14 +52,16 @@ constexpr AnyTensor logical_xor(const Value& a, const Value& b) {
   return either & !(a & b);
 }
 
-/// At the bound itself, `x` has the whole gradient.
+/// As in PyTorch, an element on a bound has no gradient if that is a number, and half if a tensor.
 constexpr AnyTensor clamp_min(const AnyTensor& x, const Value& low) {
-  const AnyTensor within = x >= low;
+  if (!low.is_literal) return maximum(x, low);
+  const AnyTensor within = x > low;
   return where(within, x, maximum(detach(x), low));
 }
 
 constexpr AnyTensor clamp_max(const AnyTensor& x, const Value& high) {
-  const AnyTensor within = x <= high;
+  if (!high.is_literal) return minimum(x, high);
+  const AnyTensor within = x < high;
   return where(within, x, minimum(detach(x), high));
 }
 

@@ -1,0 +1,75 @@
+// Trains a convolutional network, with batch norm and dropout, on Fashion-MNIST.
+// Usage: fashion_cnn [FOLDER]
+
+#include <common/fashion_mnist.hpp>
+#include <common/progress.hpp>
+#include <graphdsl/graphdsl.hpp>
+
+namespace gd = graphdsl;
+using fashion_mnist::side, gd::f32, gd::i32, gd::i64, gd::Tensor;
+
+constexpr i64 batch_size = 100, epochs = 3, steps = epochs * 600;
+constexpr i32 no_label = -100;  // cross_entropy ignores it, and no prediction equals it.
+
+/// Halves the height and the width.
+template <i64 In, i64 Out>
+constexpr auto stage(const gd::Graph& g, const auto& x) {
+  gd::nn::Conv2d<In, Out, 3, gd::Conv{.padding = 1}> conv{g / "conv", {.bias = false}};
+  gd::nn::BatchNorm2d<Out> norm{g / "norm"};
+  return max_pool2d<2>(relu(norm(conv(x))));
+}
+
+constexpr auto logits(gd::Graph& g) {
+  Tensor images = g.input<f32, batch_size, 1, side, side>("images");
+  Tensor features = flatten<1>(stage<32, 64>(g / "second", stage<1, 32>(g / "first", images)));
+  gd::nn::Linear<decltype(features)::size(1), 128> hidden{g / "hidden"};
+  gd::nn::Linear<128, fashion_mnist::classes> head{g / "head"};
+  return head(dropout(relu(hidden(features)), 0.25));
+}
+
+inline constexpr auto training = gd::capture([](gd::Graph& g) {
+  Tensor loss = cross_entropy(logits(g), g.input<i32, batch_size>("labels"));
+  g.output("loss", loss);
+  Tensor rate =
+      gd::schedule::cosine(gd::count_updates(g), {.lr = 2e-3, .steps = steps, .warmup = 100});
+  gd::minimize(loss, gd::Adam{.lr = rate});
+});
+
+inline constexpr auto evaluation = gd::capture([](gd::Graph& g) {
+  // Dropout does nothing here, and batch norm uses the statistics that training gathered.
+  const auto scope = g.scope({.training = false});
+  Tensor predicted = cast<i32>(argmax<1>(logits(g)));
+  g.output("correct", sum(predicted == g.input<i32, batch_size>("labels")));
+});
+
+int main(int argc, char** argv) try {
+  const char* folder = argc > 1 ? argv[1] : fashion_mnist::default_folder;
+  const auto train = fashion_mnist::read(folder, "train");
+  const auto test = fashion_mnist::read(folder, "t10k");
+
+  gd::Session trainer{training};
+  for (i64 epoch = 1; epoch <= epochs; ++epoch) {
+    // Padding a short batch would skew the statistics of batch norm.
+    const auto full = gd::batches(train.size(), batch_size, {.shuffle = epoch, .drop_last = true});
+    double total = 0;
+    for (Progress bar{fmt::format("epoch {}", epoch), std::ssize(full)}; const auto& batch : full) {
+      const auto out = trainer.run(gd::feed<"images">(batch.rows(train.images)),
+                                   gd::feed<"labels">(batch.rows(train.labels)));
+      total += out.get<"loss">();
+      bar.advance();
+    }
+    fmt::print("epoch {}: loss {:.4f}\n", epoch, total / static_cast<double>(full.size()));
+  }
+
+  gd::Session evaluator{evaluation, {.share = &trainer}};
+  double correct = 0;
+  for (const auto& batch : gd::batches(test.size(), batch_size)) {
+    const auto out = evaluator.run(gd::feed<"images">(batch.rows(test.images)),
+                                   gd::feed<"labels">(batch.rows(test.labels, no_label)));
+    correct += out.get<"correct">();
+  }
+  fmt::print("test accuracy {:.4f}\n", correct / static_cast<double>(test.size()));
+} catch (const gd::Error& error) {
+  fmt::print(stderr, "fashion_cnn: {}\n", error.what());
+  return 1;
+}

@@ -1,0 +1,7 @@
+ops_test = executable(
+  'ops_test',
+  files('cases.cpp', 'checks_test.cpp', 'layers_test.cpp', 'numbers_test.cpp'),
+  dependencies: backends_dep,
+  override_options: unoptimized,
+)
+test('ops', ops_test, kwargs: test_settings)
