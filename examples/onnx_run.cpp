@@ -1,8 +1,7 @@
 // Runs any ONNX model on the tensors of a safetensors file, and can differentiate it.
 #include <chrono>
 #include <graphdsl/graphdsl.hpp>
-#include <graphdsl/io/onnx/import.hpp>
-#include <graphdsl/io/safetensors.hpp>
+#include <graphdsl/io.hpp>
 #include <graphdsl/ipu.hpp>
 
 namespace gd = graphdsl;

@@ -1,5 +1,6 @@
 // The ONNX project's own tests, as Debian's libonnx-testdata 1.12 installs them.
 #include <graphdsl/io/onnx/reader.hpp>
+#include <io/files.hpp>
 #include <onnx/imported.hpp>
 #include <set>
 #include <support/backends.hpp>
@@ -12,6 +13,14 @@ namespace {
 
 /// That of ONNX's own test runner.
 constexpr gd::testing::Tolerance tolerance{1e-3, 1e-7};
+
+/// Cases whose data are at fault. Tests of their own follow the others.
+const std::string truncating_case = "test_cast_FLOAT_to_BFLOAT16";
+const std::set<std::string> misdeclared_cases{
+    "test_castlike_BFLOAT16_to_FLOAT", "test_castlike_BFLOAT16_to_FLOAT_expanded",
+    "test_castlike_FLOAT_to_BFLOAT16", "test_castlike_FLOAT_to_BFLOAT16_expanded"};
+
+const fs::path test_data{ONNX_TEST_DATA};
 
 struct Tally {
   int passed = 0;
@@ -60,10 +69,11 @@ Tally run_suites(std::initializer_list<const char*> suites) {
   Tally tally;
   std::set<fs::path> cases;
   for (const char* suite : suites)
-    for (const auto& entry : fs::directory_iterator{fs::path{ONNX_TEST_DATA} / suite})
-      cases.insert(entry.path());
+    for (const auto& entry : fs::directory_iterator{test_data / suite}) cases.insert(entry.path());
   for (const fs::path& folder : cases) {
-    INFO(folder.filename().string());
+    const std::string name = folder.filename();
+    if (name == truncating_case || misdeclared_cases.contains(name)) continue;
+    INFO(name);
     try {
       const gd::onnx::Model model = gd::onnx::read(folder / "model.onnx");
       for (const auto& entry : fs::directory_iterator{folder})
@@ -85,8 +95,32 @@ Tally run_suites(std::initializer_list<const char*> suites) {
 
 TEST_CASE("each node case passes or is refused") {
   const Tally tally = run_suites({"node"});
-  CHECK(tally.passed == 816);
+  CHECK(tally.passed == 811);
   CHECK(tally.refused == 116);
+}
+
+TEST_CASE("data that contradict their model's declaration are rejected by name") {
+  for (const std::string& name : misdeclared_cases) {
+    const fs::path folder = test_data / "node" / name;
+    const gd::onnx::Model model = gd::onnx::read(folder / "model.onnx");
+    io_test::check_contains(
+        io_test::error_of<gd::GraphError>([&] { run_set(model, folder / "test_data_set_0"); }),
+        "the input 'like' must be");
+  }
+}
+
+TEST_CASE("a cast to bfloat16 gives the nearest value, where the data of ONNX 1.12 truncate") {
+  const fs::path set = test_data / "node" / truncating_case / "test_data_set_0";
+  const gd::onnx::Model model = gd::onnx::read(set.parent_path() / "model.onnx");
+  gd::NamedTensors inputs = values_of(set, "input", model.graph.inputs);
+  const gd::Built program = imported(model, inputs);
+  for (const char* executor : {"reference", "cpu"}) {
+    const gd::HostTensor output =
+        gd::testing::backend(executor).open(program).run(inputs)["output"];
+    CHECK(gd::testing::matches(output, inputs.at("input"), {0x1p-8, 0}));
+    CHECK(inputs.at("input").at<gd::f32>(1) == doctest::Approx(0.48033667));
+    CHECK(output.at<gd::f32>(1) == 0.48046875);  // Truncation gives 0.478515625.
+  }
 }
 
 TEST_CASE("each PyTorch case passes") {

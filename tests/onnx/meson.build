@@ -11,6 +11,7 @@ onnx_test = executable(
   onnx_sources,
   cpp_args: '-DONNX_TEST_DATA="@0@"'.format(onnx_test_data),
   dependencies: backends_dep,
-  override_options: unoptimized,
+  # The copy of the reference's kernels that folds shapes also runs the larger cases.
+  override_options: ['optimization=1'],
 )
 test('onnx', onnx_test, kwargs: test_settings)
