@@ -88,7 +88,7 @@ class Vec {
     size_ = count;
   }
 
-  constexpr void reserve(Index count) {
+  [[gnu::noinline]] constexpr void reserve(Index count) {
     if (count <= capacity_ || count < size_) return;
     T* grown = new T[static_cast<std::size_t>(count)];
     if constexpr (std::is_trivially_copyable_v<T>) {

@@ -22,7 +22,8 @@ class HostTensor {
   explicit HostTensor(const TensorType& type) : HostTensor{type, nullptr} {}
 
   /// Copies `type.bytes()` bytes, which need not be aligned.
-  HostTensor(const TensorType& type, const void* elements) : type_{type}, bytes_{allocate(type)} {
+  [[gnu::noinline]] HostTensor(const TensorType& type, const void* elements)
+      : type_{type}, bytes_{allocate(type)} {
     if (elements == nullptr) {
       std::memset(data(), 0, byte_count());
     } else {

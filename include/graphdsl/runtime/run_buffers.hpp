@@ -85,7 +85,8 @@ class Keeper {
 /// Where each stream's data is during one run.
 class RunBuffers {
  public:
-  RunBuffers(const ir::Program& program, bool narrow) : program_{program}, narrow_{narrow} {
+  [[gnu::cold]] RunBuffers(const ir::Program& program, bool narrow)
+      : program_{program}, narrow_{narrow} {
     for (const ir::Stream& stream : program.inputs) add("input", stream);
     for (const ir::Stream& stream : program.outputs) add("output", stream);
     cursors_.resize(static_cast<int>(streams_.size()));

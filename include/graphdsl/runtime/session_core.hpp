@@ -36,8 +36,8 @@ struct VariableStore {
 /// it after closing without a download, so one is kept only while that can happen.
 class SessionCore {
  public:
-  SessionCore(std::shared_ptr<const ir::Program> graph, const SessionOptions& options,
-              const SessionCore* shared)
+  [[gnu::cold]] SessionCore(std::shared_ptr<const ir::Program> graph, const SessionOptions& options,
+                            const SessionCore* shared)
       : graph_{std::move(graph)},
         store_{shared != nullptr ? shared->store_ : std::make_shared<VariableStore>()},
         buffers_{*graph_, options.narrow},
@@ -142,7 +142,7 @@ class SessionCore {
       throw DataError{"the session to share with has none of this program's variables"};
   }
 
-  void add_variable(const ir::Variable& variable) {
+  [[gnu::cold]] void add_variable(const ir::Variable& variable) {
     auto& cells = variable.role >= ir::Role::constant ? own_cells_ : store_->cells;
     const std::string name{graph_->text(variable.name)};
     auto found = cells.find(name);
