@@ -59,7 +59,7 @@ struct executor_traits {
     if constexpr (requires { E::supports(op); }) {
       return E::supports(op);
     } else {
-      return !is_composite(op);
+      return !is_composite(op) && !is_collective(op);
     }
   }
 
