@@ -148,6 +148,13 @@ TEST_CASE_TEMPLATE("a convolution and its gradients equal the naive loops", T, f
       {1, 128, 70, 1, {{}, slide(5, 3, 1, 1, 1), slide(4, 3, 1, 1, 1)}},  // threads in the product
       {2, 6, 9, 3, {{}, slide(11, 2, 2, 0, 1, 3), slide(8, 3, 4)}},       // skips trailing inputs
       {2, 19, 19, 19, {{}, same, slide(10, 3, 2, 1, 1)}},                 // depthwise
+      {1,
+       9,
+       9,
+       9,
+       {{}, slide(9, 7, 1, 3, 3), slide(14, 7, 1, 1, 2, 2)}},  // its gradient is its reverse
+      {2, 3, 3, 3, {{}, slide(4, 2, 1, 1, 5), slide(5, 3)}},
+      {2, 3, 3, 3, {{}, {}, slide(4, 2, 1, 3, 0)}},
       {5, 17, 35, 1, {{}, same, slide(12, 3, 1, 1, 1)}},  // by Winograd's method, with odd edges
       {1, 33, 16, 1, {{}, slide(17, 3), slide(14, 3, 1, 3, 2)}},
       {2, 4, 8, 4, {{}, same, same}},

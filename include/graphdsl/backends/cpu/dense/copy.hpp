@@ -16,7 +16,7 @@ struct CopyRows {
         V::load(from + j).store(to + j);
         asm("");  // or the compilers call memcpy, which costs more than a short row does
       }
-      if (rest != 0) V::load(from + whole, rest).store(to + whole, rest);
+      if (rest != 0) store_some(to + whole, V::load(from + whole, rest), rest);
     }
   }
 };

@@ -44,24 +44,46 @@ struct DirectScratch {
 /// A product in which each channel keeps to itself, as in a depthwise convolution:
 /// c[i][channel] = sum over k of a[i][k][channel] b[k][channel].
 struct MultiplyChannels {
+  static constexpr int rows = 5;  ///< summed side by side; spare ones repeat the last
+
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void tile(const Product<T>& p, const T* const* a, const Index* at, Index j,
+                                   int count) {
+    using V = Vec<T, Tag>;
+    V sums[rows];
+    GRAPHDSL_UNROLLED
+    for (int r = 0; r < rows; ++r) {
+      sums[r] = p.epilogue.bias ? load_some<Tag>(p.epilogue.bias + j, count) : V{};
+      if (p.epilogue.addend) sums[r] += load_some<Tag>(p.epilogue.addend + at[r] + j, count);
+    }
+    for (Index k = 0; k < p.k; ++k) {
+      const V b = load_some<Tag>(p.b.data + k * p.b.stride + j, count);
+      const Index offset = p.a.column_offsets[k] + j;
+      GRAPHDSL_UNROLLED
+      for (int r = 0; r < rows; ++r)
+        sums[r] = fma(load_some<Tag>(a[r] + offset, count), b, sums[r]);
+    }
+    GRAPHDSL_UNROLLED
+    for (int r = 0; r < rows; ++r)
+      store_some(p.c.data + at[r] + j, p.epilogue.relu ? greater_of(V{}, sums[r]) : sums[r], count);
+  }
+
   template <class Tag, class T>
   GRAPHDSL_INLINE static void run(const Product<T>* product) {
-    using V = Vec<T, Tag>;
-    const Product<T>& p = *product;
-    for (Index i = 0; i < p.m; ++i) {
-      const T* const a = p.a.data + (p.a.row_offsets ? p.a.row_offsets[i] : i * p.a.stride);
-      const Index row = p.c.row_offsets ? p.c.row_offsets[i] : i * p.c.stride;
-      for (Index j = 0; j < p.n; j += V::lanes) {
-        const int count = static_cast<int>(least(V::lanes, p.n - j));
-        V sum = p.epilogue.bias ? load_some<Tag>(p.epilogue.bias + j, count) : V{};
-        for (Index k = 0; k < p.k; ++k) {
-          sum = fma(load_some<Tag>(a + p.a.column_offsets[k] + j, count),
-                    load_some<Tag>(p.b.data + k * p.b.stride + j, count), sum);
-        }
-        if (p.epilogue.addend) sum += load_some<Tag>(p.epilogue.addend + row + j, count);
-        if (p.epilogue.relu) sum = greater_of(V{}, sum);
-        store_some(p.c.data + row + j, sum, count);
+    constexpr int lanes = Vec<T, Tag>::lanes;
+    const Product<T> p = *product;
+    for (Index i = 0; i < p.m; i += rows) {
+      const T* a[rows];
+      Index at[rows];
+      GRAPHDSL_UNROLLED
+      for (int r = 0; r < rows; ++r) {
+        const Index row = least(i + r, p.m - 1);
+        a[r] = p.a.data + (p.a.row_offsets ? p.a.row_offsets[row] : row * p.a.stride);
+        at[r] = p.c.row_offsets ? p.c.row_offsets[row] : row * p.c.stride;
       }
+      Index j = 0;
+      for (; j + lanes <= p.n; j += lanes) tile<Tag>(p, a, at, j, lanes);
+      if (j < p.n) tile<Tag>(p, a, at, j, static_cast<int>(p.n - j));
     }
   }
 };
@@ -179,8 +201,19 @@ class ConvShare {
   /// Computes one group's product for every group.
   void multiply(Product<T> product) const {
     if (depthwise()) {
-      product.n = c_.groups;
-      dispatch<MultiplyChannels, const Product<T>*>(workers_.isa, &product);
+      // A long sum is taken in parts that stay in the cache from one vector of channels to the
+      // next.
+      constexpr Index part = 32;
+      Product<T> p = product;
+      p.n = c_.groups;
+      for (Index k = 0; k == 0 || k < product.k; k += part) {
+        p.k = least(part, product.k - k);
+        p.a.column_offsets = product.a.column_offsets + k;
+        p.b.data = product.b.data + k * p.b.stride;
+        if (k > 0) p.epilogue = {.addend = p.c.data};
+        p.epilogue.relu = product.epilogue.relu && k + part >= product.k;
+        dispatch<MultiplyChannels, const Product<T>*>(workers_.isa, &p);
+      }
     } else {
       product.batch = c_.groups;
       gemm(workers_, product);
@@ -230,6 +263,7 @@ class ConvShare {
   }
 
   [[nodiscard]] Index tap_offset(Index tap) const {
+    if (c_.flipped) tap = w_.taps() - 1 - tap;
     const Index line = tap / w_.x.kernel;
     return staged_at(0, line / w_.y.kernel * w_.z.dilation, line % w_.y.kernel * w_.y.dilation,
                      tap % w_.x.kernel * w_.x.dilation);

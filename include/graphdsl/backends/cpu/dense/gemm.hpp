@@ -141,8 +141,10 @@ class Multiplier {
     const bool streams = !p_.b.transposed && !compact && p_.m <= 2 * tile_rows;
     const bool packs = p_.b.transposed || (!compact && !streams);
     // A packed left side is packed again for each block of b, so those are made wide.
-    const Index limit = streams ? 16 : packs_left() ? Blocking::depth / 2 : Blocking::depth;
-    const Index depth = even_piece(p_.k, limit, 16);
+    const Index limit = streams        ? (p_.m == 1 ? 8 : 16)
+                        : packs_left() ? Blocking::depth / 2
+                                       : Blocking::depth;
+    const Index depth = even_piece(p_.k, limit, 8);
     const Index room = Blocking::right_bytes / size / depth / width_ * width_;
     const Index columns = even_piece(whole.columns, least(room, 4096), width_);
     T* const panels = reinterpret_cast<T*>(workers_.scratch_of(thread));

@@ -20,7 +20,15 @@ GRAPHDSL_INLINE Vec<T, Tag> load_some(const T* from, int count) {
 template <class T, class Tag>
 GRAPHDSL_INLINE void store_some(T* to, const Vec<T, Tag>& x, int count) {
   if (Tag::isa != Isa::avx512 && count == Vec<T, Tag>::lanes) return x.store(to);
-  x.store(to, count);
+  if constexpr (Tag::isa != Isa::avx2) return x.store(to, count);
+  // AMD processors take longer over one masked store than over three plain ones.
+  T lanes[Vec<T, Tag>::lanes];
+  x.store(lanes);
+  GRAPHDSL_UNROLLED
+  for (int run = Vec<T, Tag>::lanes / 2; run > 0; run /= 2) {
+    const int at = count & -2 * run;
+    if ((count & run) != 0) __builtin_memcpy(to + at, lanes + at, run * sizeof(T));
+  }
 }
 
 template <int Run, class V, int... I>

@@ -58,7 +58,11 @@ struct MultiplyStrip {
     const Index* const end = s.steps + s.depth;
     for (const Index* step = s.steps; step != end; ++step, b += s.b_stride) {
       GRAPHDSL_UNROLLED
-      for (int v = 0; v < Vectors; ++v) right[v] = load<Tag, Vectors>(b + v * V::lanes, count);
+      for (int v = 0; v < Vectors; ++v) {
+        right[v] = Vectors == 1 && Tag::isa != Isa::baseline
+                       ? V::load(b, count)
+                       : load<Tag, Vectors>(b + v * V::lanes, count);
+      }
       GRAPHDSL_UNROLLED
       for (int r = 0; r < Rows; ++r) {
         const V left = V::splat(s.a[r][*step]);
@@ -103,6 +107,11 @@ struct MultiplyStrip {
     const Strip<T>& s = *strip;
     const T* b = s.b;
     Index j = 0;
+    if constexpr (Rows == 1) {
+      // One row needs more sums than a panel has to keep the multipliers busy.
+      for (; s.panel_stride == width && j + 8 * lanes <= s.columns; j += 8 * lanes, b += 8 * lanes)
+        tile<Tag, 8>(s, b, j, lanes);
+    }
     for (; j + width <= s.columns; j += width, b += s.panel_stride) {
       tile<Tag, tile_vectors<Tag>>(s, b, j, lanes);
     }

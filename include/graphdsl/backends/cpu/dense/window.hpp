@@ -17,6 +17,10 @@ struct Slide {
   [[nodiscard]] constexpr Index padded() const {
     return most(before + input, (output - 1) * stride + (kernel - 1) * dilation + 1);
   }
+  /// With a stride of 1, the slide from the output's gradient to the input's.
+  [[nodiscard]] constexpr Slide reversed() const {
+    return {output, input, kernel, 1, dilation, (kernel - 1) * dilation - before};
+  }
 };
 
 /// A window over depth, rows and columns. An image with fewer axes leaves the first ones alone.
@@ -38,6 +42,7 @@ struct Convolution {
   Window window{};
   bool input_channels_last = false;
   bool output_channels_last = false;
+  bool flipped = false;  ///< the weights' taps are read backwards
 };
 
 enum class ConvPass : std::uint8_t { forward, input_gradient, weight_gradient };

@@ -154,8 +154,8 @@ class Winograd {
         backward_(backward),
         in_(backward ? c.out_channels : c.in_channels),
         out_(backward ? c.in_channels : c.out_channels),
-        y_(backward ? reversed(c.window.y) : c.window.y),
-        x_(backward ? reversed(c.window.x) : c.window.x),
+        y_(backward ? c.window.y.reversed() : c.window.y),
+        x_(backward ? c.window.x.reversed() : c.window.x),
         across_(pieces(x_.output, 2)),
         down_(pieces(y_.output, 2)),
         tiles_(c.batch * down_ * across_) {
@@ -218,8 +218,6 @@ class Winograd {
   struct Corner {
     Index image, y, x;
   };
-
-  static Slide reversed(const Slide& s) { return {s.output, s.input, 3, 1, 1, 2 - s.before}; }
 
   [[nodiscard]] T* at(Index thread, std::size_t offset) const {
     return scratch_at<T>(team_.scratch_of(thread), offset);
