@@ -10,13 +10,14 @@ using gd::f32, gd::i32, gd::i64, gd::Tensor;
 inline constexpr i64 vocabulary = 256;  // Tokens are bytes.
 
 template <i64 Width, i64 Heads>
-struct Block {
-  gd::Graph g;
-  gd::nn::LayerNorm<Width> attention_norm{g / "attention_norm"};
-  gd::nn::MultiheadAttention<Width, Heads> attention{g / "attention", {.batch_first = true}};
-  gd::nn::LayerNorm<Width> mlp_norm{g / "mlp_norm"};
-  gd::nn::Linear<Width, 4 * Width> expand{g / "expand"};
-  gd::nn::Linear<4 * Width, Width> contract{g / "contract"};
+struct Block : gd::nn::Module {
+  using Module::Module;
+
+  gd::nn::LayerNorm<Width> attention_norm{graph() / "attention_norm"};
+  gd::nn::MultiheadAttention<Width, Heads> attention{graph() / "attention", {.batch_first = true}};
+  gd::nn::LayerNorm<Width> mlp_norm{graph() / "mlp_norm"};
+  gd::nn::Linear<Width, 4 * Width> expand{graph() / "expand"};
+  gd::nn::Linear<4 * Width, Width> contract{graph() / "contract"};
 
   template <i64 Batch, i64 Length>
   constexpr auto operator()(Tensor<f32, Batch, Length, Width> h) const {

@@ -67,9 +67,7 @@ class ModuleList : public std::array<Layer, Count> {
   /// `arguments` follow the module in each layer's constructor.
   template <class... Arguments>
   constexpr ModuleList(const Graph& g, const Arguments&... arguments)
-      : std::array<Layer, Count>{make(std::make_index_sequence<Count>{}, [&](std::size_t i) {
-          return Layer{g / i, arguments...};
-        })} {}
+      : ModuleList{std::make_index_sequence<Count>{}, g, arguments...} {}
 
   template <TensorLike X>
   constexpr auto operator()(const X& x, Site site = {}) const {
@@ -80,10 +78,10 @@ class ModuleList : public std::array<Layer, Count> {
   }
 
  private:
-  template <std::size_t... Indices>
-  static constexpr std::array<Layer, Count> make(std::index_sequence<Indices...>, auto layer) {
-    return {layer(Indices)...};
-  }
+  template <std::size_t... Indices, class... Arguments>
+  constexpr ModuleList(std::index_sequence<Indices...>, const Graph& g,
+                       const Arguments&... arguments)
+      : std::array<Layer, Count>{Layer{g / Indices, arguments...}...} {}
 };
 
 }  // namespace graphdsl::nn
