@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <filesystem>
 #include <graphdsl/dsl.hpp>
 
@@ -62,18 +61,18 @@ struct Model {
     length.assign(start + count);
     const AnyTensor positions = start + ops::iota(g.builder(), gd::DType::i32, count);
     const AnyTensor visible =
-        ops::iota(g.builder(), gd::DType::i32, capacity) <= ops::unsqueeze(positions, 1);
+        ops::iota(g.builder(), gd::DType::i32, capacity) <= unsqueeze<1>(positions);
 
     const AnyTensor words = weight(g, "wte.weight", {config.vocabulary, config.width});
     const AnyTensor places = weight(g, "wpe.weight", {config.positions, config.width});
-    AnyTensor x = ops::index_select(words, tokens, 0) + ops::index_select(places, positions, 0);
+    AnyTensor x = embedding(tokens, words) + embedding(positions, places);
     for (i64 i = 0; i < config.layers; ++i) {
       const Graph h = g / "h" / i;
       x = x + attention(h / "attn", g / "cache" / i, norm(h / "ln_1", x), start, visible);
       x = x + feed_forward(h / "mlp", norm(h / "ln_2", x));
     }
-    const AnyTensor logits = ops::linear(norm(g / "ln_f", ops::select(x, 0, -1)), words);
-    g.output("next", ops::cast(ops::argmax(logits, 0), gd::DType::i32));
+    const AnyTensor logits = linear(norm(g / "ln_f", select<0, -1>(x)), words);
+    g.output("next", cast<i32>(argmax<0>(logits)));
   }
 
  private:
@@ -83,13 +82,13 @@ struct Model {
 
   /// GPT-2 keeps its matrices as [in, out].
   static AnyTensor dense(const Graph& g, const AnyTensor& x, i64 width) {
-    const AnyTensor y = ops::matmul(x, weight(g, "weight", {x.size(-1), width}));
+    const AnyTensor y = matmul(x, weight(g, "weight", {x.size(-1), width}));
     return y + weight(g, "bias", {width});
   }
 
   AnyTensor norm(const Graph& g, const AnyTensor& x) const {
     const AnyTensor gain = weight(g, "weight", {config.width});
-    return ops::standardize(x, config.epsilon, true) * gain + weight(g, "bias", {config.width});
+    return layer_norm(x, gain, weight(g, "bias", {config.width}), config.epsilon);
   }
 
   AnyTensor feed_forward(const Graph& g, const AnyTensor& x) const {
@@ -101,18 +100,17 @@ struct Model {
                       const AnyTensor& start, const AnyTensor& visible) const {
     const i64 depth = config.width / config.heads;
     const AnyTensor mixed = dense(g / "c_attn", x, 3 * config.width);
-    const AnyTensor qkv =
-        ops::permute(ops::reshape(mixed, {count, 3, config.heads, depth}), {1, 2, 0, 3});
+    const AnyTensor qkv = permute<1, 2, 0, 3>(ops::reshape(mixed, {count, 3, config.heads, depth}));
     const auto remember = [&](std::string_view name, const AnyTensor& fresh) -> AnyTensor {
       const auto kept = cache.state(name, {gd::DType::f32, {config.heads, capacity, depth}});
-      kept.assign(ops::update_slice(kept, start, fresh, 1));
+      kept.assign(update_slice<1>(kept, start, fresh));
       return kept;
     };
-    const AnyTensor keys = remember("keys", ops::select(qkv, 0, 1));
-    const AnyTensor values = remember("values", ops::select(qkv, 0, 2));
-    const AnyTensor y = ops::attend(ops::select(qkv, 0, 0), keys, values, visible,
-                                    {1 / std::sqrt(static_cast<f64>(depth)), 0});
-    return dense(g / "c_proj", ops::flatten(ops::transpose(y, 0, 1), 1), config.width);
+    const AnyTensor keys = remember("keys", select<0, 1>(qkv));
+    const AnyTensor values = remember("values", select<0, 2>(qkv));
+    const AnyTensor y =
+        scaled_dot_product_attention(select<0, 0>(qkv), keys, values, {.attn_mask = visible});
+    return dense(g / "c_proj", flatten<1>(transpose<0, 1>(y)), config.width);
   }
 };
 

@@ -19,7 +19,9 @@ gd::Built training() {
       const auto scope = g.scope({.recompute = true});
       return gd::Tensor{tanh(first(x))};
     };
-    gd::minimize(sum(second(hidden(g.input<f32, 4, 3>("x")))), gd::Sgd{.lr = 0.25});
+    const gd::Tensor loss = sum(second(hidden(g.input<f32, 4, 3>("x"))));
+    g.output("loss", loss);
+    gd::minimize(loss, gd::Sgd{.lr = 0.25});
   });
 }
 

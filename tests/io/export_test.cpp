@@ -110,11 +110,43 @@ TEST_CASE("however a program is scheduled, its export is the model for one batch
   const Names plain = operators_of(exported(session_of(classifier)));
   for (const gd::Options& options : {gd::Options{.batches_per_run = 4},
                                      {.batches_per_run = 4, .accumulation = 2},
-                                     {.recompute = gd::Recompute::all}}) {
+                                     {.recompute = gd::Recompute::all},
+                                     {.replicas = 2}}) {
     const auto model = exported(session_of(classifier, options), {.outputs = {"y", "loss"}});
     CHECK(operators_of(model) == plain);
     CHECK(model.graph.inputs.at(0).shape->size() == 2);
   }
+}
+
+TEST_CASE("a pipeline is refused, and exports by way of a session that shares its variables") {
+  const auto two_stages = [](Graph& g) {
+    gd::AnyTensor h = g.input<f32, 4, 3>("x");
+    for (const int ipu : {0, 1}) {
+      const auto scope = g.scope({.ipu = ipu});
+      h = tanh(matmul(h, (g / ipu).variable<f32, 3, 3>("w", gd::init::normal(1))));
+      if (ipu == 0) continue;
+      g.output("y", h);
+      gd::minimize(sum(h), gd::Sgd{.lr = 0.1});
+    }
+  };
+  auto pipelined = session_of(two_stages, {.batches_per_run = 4, .pipeline = true});
+  pipelined.run(gd::feed("x", std::vector<f32>(48, 1)));
+  check_contains(error_of([&] { exported(pipelined); }), "without `.pipeline`");
+
+  const auto model = exported(
+      gd::testing::backend("reference").open(gd::build(two_stages), {.share = &pipelined}));
+  CHECK(operators_of(model) == Names{"MatMul", "Tanh", "MatMul", "Tanh"});
+  CHECK(weights_of(model) == pipelined.weights());
+}
+
+TEST_CASE("an output that depends on an assign in a branch is refused") {
+  const auto counter = session_of([](Graph& g) {
+    const auto count = g.state<f32>("count");
+    gd::cond(
+        g.input<bool>("up"), [&] { count.assign(count + 1); }, [] {});
+    g.output("y", count);
+  });
+  check_contains(error_of([&] { exported(counter); }), "inside a loop or a branch");
 }
 
 TEST_CASE("any name survives an export") {

@@ -25,11 +25,20 @@ struct Case {
   std::vector<i64> opsets = {11, 23};
   bool whole_numbers = false;
   bool external_data = false;
+  int earlier_runs = 0;
 };
 
 void save(const Case& how, const std::function<void(Graph&)>& write) {
   gd::Session session{gd::build(write), gd::reference::Executor{}};
   const gd::ir::Program& program = session.graph();
+  Dice dice{gd::detail::hash_of(how.name)};
+  gd::NamedTensors inputs, record;
+  for (const auto& input : program.inputs) {
+    const std::string name{program.text(input.name)};
+    record["in." + name] = inputs[name] = dice.tensor(program.types[input.type], how.whole_numbers);
+  }
+  for (int run = 0; run < how.earlier_runs; ++run) session.run(inputs);
+
   gd::onnx::ExportOptions options{.external_data = how.external_data};
   for (const auto& output : program.outputs)
     options.outputs.emplace_back(program.text(output.name));
@@ -41,12 +50,6 @@ void save(const Case& how, const std::function<void(Graph&)>& write) {
     gd::onnx::write(folder / fmt::format("{}.{}.onnx", how.name, opset), session, options);
   }
 
-  Dice dice{gd::detail::hash_of(how.name)};
-  gd::NamedTensors inputs, record;
-  for (const auto& input : program.inputs) {
-    const std::string name{program.text(input.name)};
-    record["in." + name] = inputs[name] = dice.tensor(program.types[input.type], how.whole_numbers);
-  }
   for (const auto& [name, value] : session.run(inputs).all()) record["out." + name] = value;
   gd::io::write_safetensors(folder / (how.name + ".safetensors"), record);
 }
@@ -125,6 +128,40 @@ void edge_values(Graph& g) {
   g.output("x", x);
 }
 
+void loops_and_branches(Graph& g) {
+  const AnyTensor w = g.variable<f32, 3>("w", gd::init::normal(1));
+  const AnyTensor xs = g.input<f32, 4, 3>("xs");
+  const AnyTensor shared = ops::cos(w);
+  const auto step = [&](const AnyTensor& h, const AnyTensor& x) {
+    const AnyTensor next = gd::cond(
+        ops::sum(x) > 0, [&] { return ops::tanh(h * w + x); }, [&] { return h - shared; });
+    return std::pair{next, next * x};
+  };
+  g.output("shared", shared);
+  for (const bool reverse : {false, true}) {
+    const auto [last, ys] = gd::scan(w, xs, step, {.reverse = reverse});
+    (g / int{reverse}).output("last", last);
+    (g / int{reverse}).output("ys", ys);
+    (g / int{reverse}).output("dxs", gd::grad(ops::sum(ys), xs));
+  }
+  for (const int count : {0, 1, 5})
+    (g / count).output("y",
+                       gd::repeat(count, xs, [&](const AnyTensor& h) { return ops::sin(h + w); }));
+}
+
+void trained_network(Graph& g) {
+  const gd::nn::Conv2d<2, 4, 3> conv{g / "conv"};
+  const gd::nn::BatchNorm2d<4> norm{g / "norm"};
+  const gd::nn::Linear<16, 3> head{g / "head"};
+  const gd::Tensor x = g.input<f32, 5, 2, 6, 6>("x");
+  const auto network = [&](bool training) {
+    const auto scope = g.scope({.training = training});
+    return head(flatten<1>(max_pool2d<gd::Pool{}>(relu(dropout(norm(conv(x)))))));
+  };
+  g.output("logits", network(false));
+  gd::minimize(mean(square(network(true))), gd::Adam{.lr = 0.1});
+}
+
 void awkward_names(Graph& g) {
   const gd::nn::Linear<3, 2> layer{g / io_test::awkward_name};
   g.output("y" + io_test::awkward_name, layer(g.input<f32, 4, 3>(io_test::awkward_name)));
@@ -139,6 +176,8 @@ int main(int count, char** arguments) {
   windows();
   save({"transformer", {11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23}}, transformer);
   save({.name = "external", .external_data = true}, transformer);
+  save({"loops_and_branches"}, loops_and_branches);
+  save({.name = "trained_network", .earlier_runs = 3}, trained_network);
   save({"edge_values"}, edge_values);
   save({"awkward_names"}, awkward_names);
 }

@@ -86,6 +86,11 @@ inline void require_valid_names(const Graph& graph, const std::vector<std::strin
 }
 
 inline Graph graph_of(const AnySession& session, const ExportOptions& options) {
+  if (session.graph().options.pipeline) {
+    refuse(
+        "a pipeline spreads a batch over cycles; build the program without `.pipeline`, and "
+        "export a session of that which shares this one's variables");
+  }
   const ir::Program program = lowered(session.graph(), options.opset);
   Emitter out{options.opset};
   const Walk walk{out, program, !options.outputs.empty()};
