@@ -1,5 +1,6 @@
 #include <cpu/compare.hpp>
 #include <graphdsl/ops/random.hpp>
+#include <support/golden.hpp>
 
 namespace gd = graphdsl;
 namespace ops = gd::ops;
@@ -29,6 +30,90 @@ gd::Options options_for(std::uint64_t seed) {
   return {.in_place = seed % 4 != 0, .drop_dead_code = seed % 5 != 0};
 }
 
+/// Reads, assigns, loads and stores in random order, in bodies nested up to some depth.
+class Effects {
+ public:
+  static gd::Built program(std::uint64_t seed, int depth) {
+    const auto write = [&](gd::Graph& g) {
+      const DType dtype = seed % 2 == 0 ? DType::f32 : DType::i32;
+      RandomGraph graph = start(g, seed, dtype, RandomGraph::exact);
+      Effects{g, ~seed, dtype}.write(graph, depth > 0 ? 8 : 14, depth, true);
+      output_some(g, graph, 5);
+    };
+    return gd::build(write, options_for(seed));
+  }
+
+ private:
+  Effects(gd::Graph& g, std::uint64_t seed, DType dtype)
+      : g_{g},
+        dice_{seed},
+        shape_{dice_.shape()},
+        in_{g.input_stream("in", {dtype, shape_})},
+        out_{g.output_stream("stream", {dtype, shape_})} {
+    for (const Shape& shape : {shape_, shape_, dice_.shape()}) {
+      variables_.push_back(
+          g.state(std::to_string(variables_.size()), dice_.tensor({dtype, shape}, true)));
+    }
+    out_.store(in_.load());
+  }
+
+  /// A branch has no `streams`, since both would have to move as many slices.
+  void write(RandomGraph& graph, int count, int depth, bool streams) {
+    for (int i = 0; i < count; ++i) {
+      const AnyVariable& variable = variables_[dice_.below(3)];
+      const AnyTensor now = variable;
+      const Shape shape = now.shape();
+      const i64 kind = dice_.below(depth > 0 ? 10 : 7);
+      if (kind == 0) variable.assign(graph.pick(shape));
+      if (kind == 1) variable.assign(ops::minimum(ops::abs(now - graph.pick(shape)), 5));
+      if (kind == 2) variable.assign(ops::flip(now, {0}));
+      if (kind == 3) {
+        const AnyTensor first = g_.full({DType::i32, {}}, 0);
+        variable.assign(ops::update_slice(now, first, graph.pick(shape.with(0, 1)), 0));
+      }
+      if (kind == 4 && streams) graph.add(in_.load());
+      if (kind == 5 && streams) out_.store(graph.pick(shape_));
+      if (kind >= 7) nest(graph, kind, depth - 1, streams);
+      graph.add(now);
+      graph.grow(static_cast<int>(dice_.below(3)));
+    }
+  }
+
+  void nest(RandomGraph& outer, i64 kind, int depth, bool streams) {
+    const ops::Tensors initial{outer.pick(shape_), outer.pick(shape_), outer.pick()};
+    const auto body = [&](const ops::Tensors& given) {
+      RandomGraph inner{static_cast<std::uint64_t>(dice_.below(1 << 30)),
+                        {outer.pick(), given[0], given[1], given[2]},
+                        RandomGraph::exact};
+      write(inner, static_cast<int>(dice_.below(4)), depth, streams && kind != 7);
+      return ops::Tensors{inner.pick(shape_), inner.pick(shape_), inner.pick(given[2].shape())};
+    };
+    ops::Tensors results;
+    if (kind == 7) {
+      const auto branch = [&] { return body(initial); };
+      results = gd::cond(outer.pick(Shape{}) > 0, branch, branch);
+    } else if (kind == 8) {
+      results = gd::repeat(dice_.below(4), initial, body);
+    } else {
+      const auto step = [&](const AnyTensor& carry, const AnyTensor& slice) {
+        const ops::Tensors next = body({carry, slice, initial[2]});
+        return std::pair{next[0], next[1]};
+      };
+      const AnyTensor sliced = outer.pick(shape_.inserted(0, 1 + dice_.below(3)));
+      const auto [last, all] = gd::scan(initial[0], sliced, step, {.reverse = dice_.below(2) == 0});
+      results = {last, all};
+    }
+    for (const AnyTensor& result : results) outer.add(result);
+  }
+
+  gd::Graph& g_;
+  Dice dice_;
+  Shape shape_;
+  gd::InputStream<> in_;
+  gd::OutputStream out_;
+  std::vector<AnyVariable> variables_;
+};
+
 }  // namespace
 
 TEST_CASE("random graphs of every number type give the reference's bits") {
@@ -57,36 +142,54 @@ TEST_CASE("random graphs and their gradients agree with the reference") {
 }
 
 TEST_CASE("reads and assigns in random order keep the order written") {
-  for (std::uint64_t seed = 0; seed < seeds(160); ++seed) {
-    const auto write = [&](gd::Graph& g) {
-      const DType dtype = seed % 2 == 0 ? DType::f32 : DType::i32;
-      RandomGraph graph = start(g, seed, dtype, RandomGraph::exact);
-      Dice dice{~seed};
-      const Shape common = dice.shape();
-      std::vector<AnyVariable> variables;
-      for (const char* name : {"a", "b", "c"})
-        variables.push_back(
-            g.state(name, dice.tensor({dtype, name[0] == 'c' ? dice.shape() : common}, true)));
-      for (int i = 0; i < 14; ++i) {
-        const AnyVariable& variable = variables[dice.below(3)];
-        const AnyTensor now = variable;
-        const Shape shape = now.shape();
-        const AnyTensor zero = g.full({DType::i32, {}}, 0);
-        switch (dice.below(6)) {
-          case 0: variable.assign(graph.pick(shape)); break;
-          case 1: variable.assign(ops::minimum(ops::abs(now - graph.pick(shape)), 5)); break;
-          case 2:
-            variable.assign(ops::update_slice(now, zero, graph.pick(shape.with(0, 1)), 0));
-            break;
-          case 3: variable.assign(ops::flip(now, {0})); break;
-          default: break;
+  for (std::uint64_t seed = 0; seed < seeds(120); ++seed)
+    check_against_reference(Effects::program(seed, 0), 0, seed);
+}
+
+TEST_CASE("nested loops and conds with effects give the reference's bits") {
+  for (std::uint64_t seed = 0; seed < seeds(120); ++seed)
+    check_against_reference(Effects::program(seed, 2), 0, seed);
+}
+
+TEST_CASE("element-wise ops and casts treat extreme values as the reference does") {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  constexpr double extremes[] = {0,      -0.0,  1,    -1,    0.5,      -2.5,      3,
+                                 127,    -128,  255,  300.7, 65504,    0x1p31,    -0x1p31,
+                                 0x1p63, -1e19, 1e-6, 1e30,  infinity, -infinity, NAN};
+  constexpr i64 count = std::size(extremes);
+  for (int number = 0; number < 8; ++number) {
+    const auto dtype = static_cast<DType>(number);
+    gd::HostTensor values{{dtype, {count}}};
+    for (i64 i = 0; i < count; ++i) values.set(i, extremes[i]);
+    const gd::Built program = gd::build([&](gd::Graph& g) {
+      const AnyTensor x = g.input("x", values.type());
+      const AnyTensor y = ops::unsqueeze(x, 1);
+      int next = 0;
+      const auto output = [&](const ops::Tensors& results) {
+        for (const AnyTensor& result : results) {
+          const std::string op{name_of(g.builder().program[result.node].op)};
+          g.output(op + " " + std::to_string(next++), result);
         }
-        graph.add(now);
-        graph.grow(static_cast<int>(dice.below(3)));
+      };
+      output({-x, ops::abs(x), ops::relu(x), ops::floor(x), ops::ceil(x), ops::round(x), x + y,
+              x - y, x * y, x / ops::where(y == 0, 1, y), ops::minimum(x, y), ops::maximum(x, y),
+              x == y, x < y, x <= y, ops::max(x), ops::min(x), ops::argmax(x, 0)});
+      for (int other = 0; other < 9; ++other) output({ops::cast(x, static_cast<DType>(other))});
+      if (!is_float(dtype)) return output({ops::pow(x, ops::minimum(ops::relu(y), 5))});
+      output({ops::exp(x), ops::expm1(x), ops::log(x), ops::log1p(x), ops::sqrt(x), ops::rsqrt(x),
+              ops::sin(x), ops::cos(x), ops::tanh(x), ops::sigmoid(x), ops::erf(x), x / y,
+              ops::pow(x, y), ops::pow(x, 2), ops::pow(x, 0.5)});
+    });
+    const auto expected = gd::testing::backend("reference").open(program).run({{"x", values}});
+    const double ulp = std::array{0x1p-10, 0x1p-7, 0x1p-22, 0x1p-51, 0., 0., 0., 0.}[number];
+    for (const gd::cpu::Isa isa : available_isas()) {
+      const auto got = gd::Session{program, gd::cpu::Executor{.isa = isa}}.run({{"x", values}});
+      for (const auto& entry : got.all()) {
+        INFO(std::string{name_of(dtype)}, " ", entry.first);
+        const double tolerance = entry.first.starts_with("cast") ? 0 : ulp;
+        CHECK(gd::testing::matches(entry.second, expected[entry.first], {tolerance, 1e-37}));
       }
-      output_some(g, graph, 5);
-    };
-    check_against_reference(gd::build(write, options_for(seed)), 0, seed);
+    }
   }
 }
 

@@ -43,6 +43,7 @@ class Allocator {
     int best = -1;
     for (int i = 0; i < count; ++i)
       best = holes[i].bytes >= bytes && (best < 0 || holes[i].bytes < holes[best].bytes) ? i : best;
+    if (top_ > beyond_any_memory) return 0;
     if (best < 0) return top_ += bytes, peak_ = top_ > peak_ ? top_ : peak_, top_ - bytes;
     const i64 offset = holes[best].offset;
     holes[best].offset += bytes;
@@ -79,6 +80,8 @@ class Allocator {
 
   // Forgetting the smallest holes beyond this many keeps planning linear.
   static constexpr int max_holes = 256;
+  // A plan that has passed this cannot run, and stops growing before it overflows.
+  static constexpr i64 beyond_any_memory = i64{1} << 59;
 
   Vec<Hole> holes_;
   i64 top_ = 0;

@@ -109,8 +109,7 @@ class Fuser {
   constexpr bool postpones(NodeId id) {
     const ir::Node& node = nodes_[id];
     bool waits = node.op == Op::store;
-    if (!waits && (views_[id].role != Role::fused || node.op < Op::neg || node.op > Op::reduce_min))
-      return catch_up(), false;
+    if (!waits && (views_[id].role != Role::fused || node.op < Op::neg)) return catch_up(), false;
     for (int i = 0; i < node.operands.count; ++i)
       waits = waits || groups_[views_[operands_[node.operands.first + i]].root].awaited;
     if (!waits) return false;

@@ -5,50 +5,94 @@
 
 namespace graphdsl::cpu::detail {
 
+/// What is the same for all blocks of a tile.
+struct Decoded {
+  int inputs;
+  int first_step;
+  int step_count;
+  int outputs;
+  planning::Operation steps[planning::max_registers];
+  int sources[planning::max_registers];
+  /// For each register, the port whose memory can stand in for it, or -1.
+  int ports[planning::max_registers];
+
+  [[gnu::noinline]] explicit Decoded(const Tile& tile)
+      : inputs{tile.recipe.inputs()},
+        first_step{inputs + tile.recipe.constants()},
+        step_count{tile.recipe.operations()},
+        outputs{tile.recipe.outputs()} {
+    const Recipe recipe = tile.recipe;
+    int last_read[planning::max_registers];
+    for (int i = 0; i < first_step + step_count; ++i)
+      ports[i] = i < inputs && !recipe.repeats(i) ? i : -1, last_read[i] = 0;
+    for (int i = 0; i < step_count; ++i) {
+      const planning::Operation& step = steps[i] = recipe.operation(i);
+      last_read[step.a] = last_read[step.b] = last_read[step.c] = first_step + i;
+    }
+    // An input that is handed on as it is must be copied, since a result may take its place.
+    for (int i = 0; i < outputs; ++i) ports[sources[i] = recipe.output(i).source] = -1;
+    for (int i = 0; i < outputs; ++i) {
+      bool is_free = sources[i] >= first_step;
+      for (int input = 0; input < inputs; ++input)
+        if (tile.data[input] == tile.data[inputs + i] && last_read[input] > sources[i])
+          is_free = false;
+      if (is_free) ports[sources[i]] = inputs + i;
+    }
+  }
+};
+
 /// Runs any recipe, one operation at a time over registers that are blocks in the level 1 cache.
 template <class T>
 struct InterpretedLoop {
-  static constexpr int block_bytes = 512;
+  static constexpr int block_bytes = 1024;
+  static constexpr Index block = block_bytes / sizeof(T);
 
   template <class Tag>
   GRAPHDSL_INLINE static void run(const Tile* tile) {
     using V = Vec<T, Tag>;
-    constexpr int block = block_bytes / Tag::bytes;
-    const Recipe recipe = tile->recipe;
-    const int inputs = recipe.inputs();
-    const int first_step = inputs + recipe.constants();
-    const int step_count = recipe.operations();
-    const Index per_row = pieces(tile->columns, V::lanes);
-    Index left = tile->rows * per_row;
-    alignas(64) V r[planning::max_registers][block];
-    planning::Operation steps[planning::max_registers];
-    for (int i = 0; i < step_count; ++i) steps[i] = recipe.operation(i);
-    for (int i = inputs; i < first_step; ++i)
-      for (int v = 0; v < least(block, left); ++v)
-        r[i][v] = V::splat(immediate<T>(recipe.constant(i - inputs)));
+    constexpr int vectors = block / V::lanes;
+    const Decoded code{*tile};
+    alignas(64) T room[planning::max_registers][block];
+    T* r[planning::max_registers];
+    Index left = tile->rows * pieces(tile->columns, V::lanes);
+    for (int i = code.inputs; i < code.first_step; ++i)
+      fill<V>(room[i], immediate<T>(tile->recipe.constant(i - code.inputs)), least(vectors, left));
 
     // A block takes its vectors from as many rows as it needs, so that short rows fill it too.
-    for (Position at{0, 0}; left > 0; left -= block) {
-      const int count = static_cast<int>(least(block, left));
-      Run runs[block];
+    for (Position at{0, 0}; left > 0; left -= vectors) {
+      const int count = static_cast<int>(least(vectors, left));
+      const Position start = at;
+      Run runs[vectors];
       int run_count = 0;
       for (int v = 0; v < count; ++run_count) {
         const Index size = least(tile->columns - at.column, Index{count - v} * V::lanes);
-        runs[run_count] = {at, v, static_cast<int>(size / V::lanes),
+        runs[run_count] = {at, v * V::lanes, static_cast<int>(size / V::lanes),
                            static_cast<int>(size % V::lanes)};
         v += static_cast<int>(pieces(size, V::lanes));
         if ((at.column += size) == tile->columns) at = {at.row + 1, 0};
       }
-      for (int k = 0; k < run_count; ++k)
-        for (int i = 0; i < inputs; ++i) load(r[i], *tile, i, runs[k]);
-      for (int i = 0; i < step_count; ++i) {
-        const planning::Operation& step = steps[i];
-        apply(step, r[first_step + i], r[step.a], r[step.b], r[step.c], count);
-        if (step.dtype != dtype_of<T>) round_to(step.dtype, r[first_step + i], count);
+      // Whole vectors of one row are used where they lie.
+      const bool direct = run_count == 1 && runs[0].rest == 0;
+      const auto lies_in = [&](int i, int port) { return direct && code.ports[i] == port; };
+      for (int i = 0; i < code.first_step + code.step_count; ++i)
+        r[i] = direct && code.ports[i] >= 0 ? place(*tile, code.ports[i], start) : room[i];
+      for (int i = 0; i < code.inputs; ++i) {
+        // The block before has left what repeats, if it too lay in this row.
+        const bool kept = direct && start.column >= block && tile->recipe.repeats(i);
+        for (int k = 0; !kept && !lies_in(i, i) && k < run_count; ++k)
+          load<V>(room[i], *tile, i, runs[k]);
       }
-      for (int i = 0; i < recipe.outputs(); ++i)
-        for (int k = 0; k < run_count; ++k)
-          store(r[recipe.output(i).source], *tile, inputs + i, runs[k]);
+      for (int i = 0; i < code.step_count; ++i) {
+        const planning::Operation& step = code.steps[i];
+        T* const y = r[code.first_step + i];
+        apply<V>(step, y, r[step.a], r[step.b], r[step.c], count * V::lanes);
+        if (step.dtype != dtype_of<T>) round_to<V>(step.dtype, y, count * V::lanes);
+      }
+      for (int i = 0; i < code.outputs; ++i) {
+        const int port = code.inputs + i;
+        for (int k = 0; !lies_in(code.sources[i], port) && k < run_count; ++k)
+          copy<V>(place(*tile, port, runs[k].at), r[code.sources[i]] + runs[k].first, runs[k]);
+      }
     }
   }
 
@@ -57,7 +101,7 @@ struct InterpretedLoop {
     Index row;
     Index column;
   };
-  /// Part of a row, from vector `first` of a block: `whole` vectors, and `rest` lanes of another.
+  /// Part of a row, from lane `first` of a block: `whole` vectors, and `rest` lanes of another.
   struct Run {
     Position at;
     int first;
@@ -65,46 +109,59 @@ struct InterpretedLoop {
     int rest;
   };
 
+  GRAPHDSL_INLINE static T* place(const Tile& tile, int port, const Position& at) {
+    return reinterpret_cast<T*>(tile.data[port] + at.row * tile.row_bytes[port]) + at.column;
+  }
+
   template <class V>
-  GRAPHDSL_INLINE static void load(V* block, const Tile& tile, int port, const Run& run) {
-    const T* from = reinterpret_cast<T*>(tile.data[port] + run.at.row * tile.row_bytes[port]);
-    V* to = block + run.first;
-    if (tile.recipe.repeats(port)) {
-      const V value = V::splat(*from);
-      for (int v = 0; v < run.whole + (run.rest > 0); ++v) to[v] = value;
-      return;
-    }
-    from += run.at.column;
-    for (V* const end = to + run.whole; to != end; ++to, from += V::lanes) {
-      *to = V::load(from);
+  GRAPHDSL_INLINE static void fill(T* to, T value, Index count) {
+    const V all = V::splat(value);
+    for (Index v = 0; v < count; ++v) all.store(to + v * V::lanes);
+  }
+
+  /// With `pads`, a last part of a vector is followed by zeros.
+  template <class V, bool pads = false>
+  GRAPHDSL_INLINE static void copy(T* to, const T* from, const Run& run) {
+    const int rest = run.rest;
+    for (T* const end = to + run.whole * V::lanes; to != end; to += V::lanes, from += V::lanes) {
+      V::load(from).store(to);
       asm("");  // or the compilers call memcpy, which costs more than a block does
     }
-    if (run.rest > 0) *to = V::load(from, run.rest);
+    if (rest > 0) pads ? V::load(from, rest).store(to) : V::load(from).store(to, rest);
   }
 
   template <class V>
-  GRAPHDSL_INLINE static void store(const V* block, const Tile& tile, int port, const Run& run) {
-    T* to =
-        reinterpret_cast<T*>(tile.data[port] + run.at.row * tile.row_bytes[port]) + run.at.column;
-    const V* from = block + run.first;
-    const int rest = run.rest;
-    for (const V* const end = from + run.whole; from != end; ++from, to += V::lanes) {
-      from->store(to);
-      asm("");
+  GRAPHDSL_INLINE static void load(T* to, const Tile& tile, int port, const Run& run) {
+    if (!tile.recipe.repeats(port))
+      return copy<V, true>(to + run.first, place(tile, port, run.at), run);
+    fill<V>(to + run.first, *place(tile, port, {run.at.row, 0}), run.whole + (run.rest > 0));
+  }
+
+  template <class V, ir::Op op, bool tanh_form = false>
+  GRAPHDSL_INLINE static void each(T* y, const T* a, const T* b, const T* c, Index count) {
+    Index i = 0;
+    // These are the commonest, and cost less than a turn of the loop does.
+    if constexpr (op >= ir::Op::add && op <= ir::Op::mul && V::lanes >= 8) {
+      for (; i + 4 * V::lanes <= count; i += 4 * V::lanes) {
+        V results[4];
+        GRAPHDSL_UNROLLED
+        for (Index k = 0; k < 4; ++k) {
+          const V left = V::load(a + i + k * V::lanes);
+          results[k] = compute<op, false>(left, V::load(b + i + k * V::lanes), left);
+        }
+        GRAPHDSL_UNROLLED
+        for (Index k = 0; k < 4; ++k) results[k].store(y + i + k * V::lanes);
+      }
     }
-    if (rest > 0) from->store(to, rest);
-  }
-
-  template <ir::Op op, bool tanh_form = false, class V>
-  GRAPHDSL_INLINE static void each(V* y, const V* a, const V* b, const V* c, int count) {
-    for (int v = 0; v < count; ++v) y[v] = compute<op, tanh_form>(a[v], b[v], c[v]);
+    for (; i < count; i += V::lanes)
+      compute<op, tanh_form>(V::load(a + i), V::load(b + i), V::load(c + i)).store(y + i);
   }
 
   template <class V>
-  GRAPHDSL_INLINE static void apply(const planning::Operation& step, V* y, const V* a, const V* b,
-                                    const V* c, int count) {
+  GRAPHDSL_INLINE static void apply(const planning::Operation& step, T* y, const T* a, const T* b,
+                                    const T* c, Index count) {
 #define GRAPHDSL_CASE(name) \
-  case ir::Op::name: return each<ir::Op::name>(y, a, b, c, count)
+  case ir::Op::name: return each<V, ir::Op::name>(y, a, b, c, count)
     // clang-format off
     switch (step.op) {
       GRAPHDSL_CASE(neg); GRAPHDSL_CASE(abs); GRAPHDSL_CASE(exp); GRAPHDSL_CASE(expm1);
@@ -118,30 +175,30 @@ struct InterpretedLoop {
       GRAPHDSL_CASE(where);
       // clang-format on
       case ir::Op::gelu:
-        return step.tanh_form ? each<ir::Op::gelu, true>(y, a, b, c, count)
-                              : each<ir::Op::gelu, false>(y, a, b, c, count);
+        return step.tanh_form ? each<V, ir::Op::gelu, true>(y, a, b, c, count)
+                              : each<V, ir::Op::gelu, false>(y, a, b, c, count);
       default:
-        return step.tanh_form ? each<ir::Op::pullback, true>(y, a, b, c, count)
-                              : each<ir::Op::pullback, false>(y, a, b, c, count);
+        return step.tanh_form ? each<V, ir::Op::pullback, true>(y, a, b, c, count)
+                              : each<V, ir::Op::pullback, false>(y, a, b, c, count);
     }
 #undef GRAPHDSL_CASE
   }
 
-  template <DType dtype, class V>
-  GRAPHDSL_INLINE static void round_each(V* y, int count) {
+  template <class V, DType dtype>
+  GRAPHDSL_INLINE static void round_each(T* y, Index count) {
     if constexpr (dtype == DType::boolean || planning::lane_of(dtype) == dtype_of<T>)
-      for (int v = 0; v < count; ++v) y[v] = narrow<dtype>(y[v]);
+      for (Index i = 0; i < count; i += V::lanes) narrow<dtype>(V::load(y + i)).store(y + i);
   }
 
   template <class V>
-  GRAPHDSL_INLINE static void round_to(DType dtype, V* y, int count) {
+  GRAPHDSL_INLINE static void round_to(DType dtype, T* y, Index count) {
     switch (dtype) {
-      case DType::f16: return round_each<DType::f16>(y, count);
-      case DType::bf16: return round_each<DType::bf16>(y, count);
-      case DType::i8: return round_each<DType::i8>(y, count);
-      case DType::u8: return round_each<DType::u8>(y, count);
-      case DType::i32: return round_each<DType::i32>(y, count);
-      default: return round_each<DType::boolean>(y, count);
+      case DType::f16: return round_each<V, DType::f16>(y, count);
+      case DType::bf16: return round_each<V, DType::bf16>(y, count);
+      case DType::i8: return round_each<V, DType::i8>(y, count);
+      case DType::u8: return round_each<V, DType::u8>(y, count);
+      case DType::i32: return round_each<V, DType::i32>(y, count);
+      default: return round_each<V, DType::boolean>(y, count);
     }
   }
 };
