@@ -45,17 +45,20 @@ inline std::vector<Shape> stashes(const Built& program) {
   return shapes;
 }
 
-/// Nodes other than copies and control flow that read a value from another IPU.
-inline int crossings_without_copy(const Built& program) {
+/// Names the nodes, other than copies and control flow, that read a value from another IPU.
+inline std::string crossings_without_copy(const Built& program) {
   const ir::Program& graph = program.graph();
-  return count_nodes(program, [&](ir::NodeId id) {
-    if (graph[id].op == ir::Op::copy || graph[id].op == ir::Op::result ||
-        is_control_flow(graph[id].op))
-      return false;
+  std::string found;
+  for (ir::NodeId id = 1; id < graph.nodes.size(); ++id) {
+    const ir::Op op = graph[id].op;
+    if (op == ir::Op::copy || op == ir::Op::result || is_control_flow(op)) continue;
     for (const ir::NodeId x : graph.operands(id))
-      if (graph.scope(x).ipu != graph.scope(id).ipu) return true;
-    return false;
-  });
+      if (graph[x].op != ir::Op::parameter && graph.scope(x).ipu != graph.scope(id).ipu)
+        found += detail::message(name_of(graph[x].op), " on ", graph.scope(x).ipu, " to ",
+                                 name_of(op), " on ", graph.scope(id).ipu, "; ")
+                     .view();
+  }
+  return found;
 }
 
 inline void check_all_match(const NamedTensors& actual, const NamedTensors& expected,

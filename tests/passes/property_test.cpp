@@ -17,6 +17,27 @@ constexpr Options plain{.in_place = false,
 constexpr Tolerance rounding{.relative = 2e-4, .absolute = 2e-5};
 constexpr int stages = 3;
 
+/// `x` through a loop, a branch or two calls, in which `w` is used too.
+AnyTensor through_bodies(gd::Graph& g, std::uint64_t kind, const AnyTensor& x, const AnyTensor& w) {
+  const auto mix = [&](const AnyTensor& y) { return gd::ops::sin(y * y + y * gd::ops::mean(w)); };
+  switch (kind % 4) {
+    case 0: return gd::repeat(2, x, mix);
+    case 1:
+      return gd::ops::mean(gd::scan(3, x,
+                                    [&](const AnyTensor& y) {
+                                      return std::pair{mix(y), y * y};
+                                    })
+                               .second,
+                           {0});
+    case 2:
+      return gd::cond(
+          gd::ops::sum(x) > 0.0123, [&] { return mix(x); }, [&] { return gd::ops::cos(x); });
+    default:
+      const auto call = gd::subgraph(g, {x.type()}, [&](auto&, auto y) { return mix(y); });
+      return call(call(x));
+  }
+}
+
 /// A seeded model in three stages, each with a weight, whose values may skip a stage.
 struct Model {
   std::uint64_t seed;
@@ -43,6 +64,7 @@ struct Model {
       const AnyTensor weight = w[stage];
       graph.add(gd::ops::sin(weight * graph.pick(weight.shape()) + weight));
       if (dropout) graph.add(gd::ops::dropout(graph.pick(), 0.25));
+      if (seed % 3 == 0) graph.add(through_bodies(g, seed + stage, graph.pick(), weight));
       graph.grow(6);
     }
     const auto scope = g.scope({.ipu = (stages - 1) % ipus, .stage = stages - 1});
@@ -104,7 +126,7 @@ TEST_CASE("every combination of switches keeps the results") {
                                                  .drop_dead_code = on(4),
                                                  .simplify_layouts = on(5),
                                                  .shard = on(6)});
-      CHECK(crossings_without_copy(program) == 0);
+      CHECK(crossings_without_copy(program) == "");
       if (turn % 10 == 0) {
         check_same_training(program, expected, x);
       } else {

@@ -57,7 +57,7 @@ TEST_CASE("S7: decomposing the gradient sum of a shared weight") {
       CHECK(graph.count(Op::add_n) == (decompose ? 0 : 1));
       CHECK(count_nodes(program, [&](NodeId id) { return graph.scope(id).ipu >= 0; }) ==
             (devices > 1 ? graph.nodes.size() - 1 : 0));
-      CHECK(crossings_without_copy(program) == 0);
+      CHECK(crossings_without_copy(program) == "");
       if (!decompose || devices == 1) continue;
       std::vector<int> running_total;
       for (NodeId id = 1; id < graph.nodes.size(); ++id)
@@ -122,7 +122,7 @@ TEST_CASE("S12: pipelining with recomputation") {
     const std::string prefix = numbered(variant, static_cast<int>(batches)) + ".";
     CAPTURE(prefix);
     const auto program = checked_build(model, options);
-    CHECK(crossings_without_copy(program) == 0);
+    CHECK(crossings_without_copy(program) == "");
     on_each_backend([&](const Backend& backend) {
       auto session = backend.open(program);
       const auto out = session.run(feed("x", first_rows(data.at("x"), batches)));

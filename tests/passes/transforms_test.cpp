@@ -1,4 +1,5 @@
 #include <graphdsl/backends/cpu/executor.hpp>
+#include <support/random_graph.hpp>
 
 #include "helpers.hpp"
 #include "transformer.hpp"
@@ -76,6 +77,47 @@ TEST_CASE("dead code goes, and chains of layouts shrink") {
   };
   CHECK(ops_of(layouts) == "matmul");
   CHECK(ops_of(layouts, {.simplify_layouts = false}).find("reshape reshape") != std::string::npos);
+}
+
+TEST_CASE("a loop loses the results that nothing uses, and what only they need") {
+  const auto program = checked_build([](gd::Graph& g) {
+    const Tensor x = g.input<f32>("x"), unused = exp(x);
+    const auto step = [&](auto carry) {
+      return std::pair{std::pair{sin(carry.first), carry.second * 2}, carry.second + unused};
+    };
+    g.output("y", gd::scan<3>(std::pair{x, x}, step).first.second);
+  });
+  for (const Op op : {Op::exp, Op::sin, Op::add}) CHECK(program.graph().count(op) == 0);
+  CHECK(program.graph().count(Op::parameter) == 1);
+  on_each_backend([&](const Backend& backend) {
+    CHECK(backend.open(program).run(feed("x", 3.F))["y"].item<f32>() == 24);
+  });
+}
+
+TEST_CASE("a loop may hold a whole sharded and replicated training step") {
+  const auto model = [](gd::Graph& g) {
+    const auto xs = g.input_stream<f32>("x");
+    const auto w = g.variable<f32>("w", gd::init::zeros);
+    gd::repeat(g, 2, [&] {
+      const auto first = g.scope({.ipu = 0});
+      const Tensor h = xs.load() * 2;
+      const auto second = g.scope({.ipu = 1});
+      gd::minimize(square(w - h), gd::Sgd{.lr = 0.25});
+    });
+  };
+  on_each_backend([&](const Backend& backend) {
+    auto session = backend.open(checked_build(model, {.replicas = 2}));
+    session.run(feed("x", floats({1, 3, 4, 6})));
+    CHECK(session["w"].item<f32>() == 6);  // Half way to 4, and from there half way to 10.
+  });
+  CHECK(refusal(model, {.batches_per_run = 3, .pipeline = true}) ==
+        Contains("a subgraph or a loop cannot span several stages"));
+  const auto branching = [](gd::Graph& g) {
+    const AnyTensor x = g.input<f32>("x");
+    g.output("y", gd::cond(
+                      x > 0, [&] { return ops::all_reduce(x); }, [&] { return x; }));
+  };
+  CHECK(refusal(branching, {.replicas = 2}) == Contains("replicas may take different branches"));
 }
 
 TEST_CASE("recomputation at least halves the arena of a 16-block transformer") {
@@ -200,6 +242,52 @@ TEST_CASE("Adam in a pipeline counts each stage's updates") {
   });
 }
 
+TEST_CASE("a gradient made from weights alone is sent back, and so is a shared rate") {
+  const auto program = checked_build(
+      [](gd::Graph& g) {
+        const Tensor rate = g.state<f32>("rate", gd::init::ones);
+        AnyTensor h = g.input<f32>("x");
+        for (int ipu = 0; ipu < 2; ++ipu) {
+          const auto scope = g.scope({.ipu = ipu});
+          h = h * (g / ipu).variable<f32>("w", gd::init::ones);
+        }
+        gd::minimize(h, gd::Sgd{.lr = rate});
+      },
+      {.batches_per_run = 3, .pipeline = true});
+  on_each_backend([&](const Backend& backend) {
+    auto session = backend.open(program);
+    session.run(feed("x", floats({1, 2, 4})));
+    // All three batches pass stage 0 before its first update, and stage 1 reads 1, 0 and -2.
+    CHECK(session["1.w"].item<f32>() == 1 - (1 + 2 + 4));
+    CHECK(session["0.w"].item<f32>() == 1 - (1 * 1 + 0 * 2 + -2 * 4));
+  });
+}
+
+TEST_CASE("stages that share a weight accumulate its gradient without stashing it") {
+  const auto model = [](gd::Graph& g) {
+    const auto w = g.variable<f32, 5, 5>("w", gd::init::normal(0.5));
+    Tensor h = g.input<f32, 1, 5>("x");
+    for (int stage = 0; stage < 3; ++stage) {
+      const auto scope = g.scope({.ipu = stage % 2, .stage = stage});
+      h = tanh(h);
+      if (stage != 1) h = matmul(matmul(h, w), w);
+    }
+    gd::minimize(mean(h), gd::Sgd{.lr = 1});
+  };
+  const HostTensor x = Dice{1}.tensor({DType::f32, {5, 1, 5}});
+  for (const bool decompose : {false, true}) {
+    const auto program =
+        checked_build(model, {.accumulation = 5, .decompose_sums = decompose, .pipeline = true});
+    for (const gd::Shape& stash : stashes(program)) CHECK(stash.without(0) == gd::Shape{1, 5});
+    on_each_backend([&](const Backend& backend) {
+      auto pipelined = backend.open(program);
+      auto plain = backend.open(checked_build(model, {.accumulation = 5, .shard = false}));
+      pipelined.run(feed("x", x)), plain.run(feed("x", x));
+      CHECK(matches(pipelined["w"], plain["w"]));
+    });
+  }
+}
+
 TEST_CASE("replicas meet in collectives and draw their own random numbers") {
   const auto model = [](gd::Graph& g) {
     const AnyTensor x = g.input<f32>("x");
@@ -233,7 +321,6 @@ TEST_CASE("the program of one replica reduces its gradients once for each update
   CHECK(count_nodes(program, [&](NodeId id) {
           return graph[id].op == Op::all_reduce && graph[id].body == 0;
         }) == 1);
-  CHECK_THROWS_WITH(backend("reference").open(program), Contains("does not support all_reduce"));
 }
 
 TEST_CASE("a placement can be applied to a finished program") {
@@ -245,7 +332,7 @@ TEST_CASE("a placement can be applied to a finished program") {
   const gd::Built split{gd::passes::sharded(whole.graph(), ipus)};
   CHECK(gd::ir::first_fault(split.graph()).view() == "");
   CHECK(split.graph().count(Op::copy) == 1);
-  CHECK(crossings_without_copy(split) == 0);
+  CHECK(crossings_without_copy(split) == "");
   on_each_backend([&](const Backend& backend) {
     CHECK(backend.open(split).run(feed("x", 0.F))["y"].item<f32>() == 0);
   });

@@ -6,6 +6,12 @@
 
 namespace graphdsl::passes {
 
+/// The attributes of a gradient marker that only adds one term to another marker's accumulator.
+struct PartOf {
+  i64 variable;
+  i64 marker;
+};
+
 /// Deals the nodes of body 0 out to parts: the stages of a loop over batches and, when gradients
 /// are accumulated, the update after it. A gradient marker is then in both: its stage adds to an
 /// accumulator, which the update reads.
@@ -122,7 +128,7 @@ class BatchSplitter {
     accumulators_.resize(program_.nodes.size(), 0);
     const ir::ContextGuard guard{builder_};
     for (const NodeId id : order) {
-      if (!is_marker(id)) continue;
+      if (!is_marker(id) || whole_of(id) != id) continue;
       builder_.adopt_context(id);
       TensorType type = program_.type(id);
       if (size_of(type.dtype) == 2) type.dtype = DType::f32;
@@ -136,12 +142,18 @@ class BatchSplitter {
     }
   }
 
+  constexpr NodeId whole_of(NodeId marker) const {
+    if (program_[marker].attributes.count == 1) return marker;
+    return static_cast<NodeId>(program_.attributes<PartOf>(marker).marker);
+  }
+
   constexpr void add_to_accumulator(NodeId marker, AnyTensor gradient) {
-    const AnyTensor total{builder_, builder_.read(accumulators_[marker])};
+    const int accumulator = accumulators_[whole_of(marker)];
+    const AnyTensor total{builder_, builder_.read(accumulator)};
     gradient = ops::cast(gradient, total.dtype());
     if (program_.options.accumulate == Accumulate::mean)
       gradient = gradient * (1 / static_cast<f64>(accumulation_));
-    builder_.assign(accumulators_[marker], (total + gradient).node);
+    builder_.assign(accumulator, (total + gradient).node);
   }
 
   ir::Builder& builder_;
@@ -156,9 +168,57 @@ constexpr bool wants_early_gradients(const ir::Program& program) {
   return program.options.accumulation > 1;
 }
 
+/// Where stages share a weight, has each add its own terms to the accumulator. Otherwise those
+/// terms would be stashed until the last stage could sum them.
+constexpr void accumulate_terms_by_stage(ir::Builder& builder) {
+  ir::Program& program = builder.program;
+  Vec<int> users(program.nodes.size(), 0);
+  for (const NodeId id : program.bodies[0].order)
+    for (const NodeId x : program.operands(id)) ++users[x];
+  const auto is_inner_sum = [&](NodeId id) {
+    bool found = (program[id].op == Op::add || program[id].op == Op::add_n) && users[id] == 1 &&
+                 program[id].phase == ir::Phase::backward;
+    for (const NodeId x : program.operands(id))
+      found = found && program[x].type == program[id].type;
+    return found;
+  };
+  Vec<bool> dropped(program.nodes.size(), false);
+  for (const NodeId marker : Vec<NodeId>{program.bodies[0].order}) {
+    if (program[marker].op != Op::gradient) continue;
+    const Place home = place_of(program.scope(marker));
+    Vec<NodeId> sums, terms, pending{program.operand(marker, 0)};
+    bool spans_stages = false;
+    while (!pending.empty()) {
+      const NodeId id = pending.pop();
+      spans_stages |= program.scope(id).stage != home.stage;
+      (is_inner_sum(id) ? sums : terms).push(id);
+      if (is_inner_sum(id)) pending.append(program.operands(id).first, program[id].operands.count);
+    }
+    if (!spans_stages) continue;
+    for (const NodeId id : sums) dropped[id] = true;
+    for (int i = 0; i < terms.size(); ++i) {
+      const NodeId term = terms[i];
+      builder.adopt_context(marker);
+      if (program.scope(term).ipu == home.ipu) builder.context.scope = program[term].scope;
+      if (i + 1 < terms.size()) {
+        builder.add(Op::gradient, program[marker].type, {term},
+                    builder.pack(PartOf{program.index(marker), marker}));
+      } else {
+        program.nodes[marker].scope = builder.context.scope;
+        program.operand_pool[program[marker].operands.first] = term;
+      }
+    }
+  }
+  Vec<NodeId> order;
+  for (const NodeId id : program.bodies[0].order)
+    if (id >= dropped.size() || !dropped[id]) order.push(id);
+  program.bodies[0].order = static_cast<Vec<NodeId>&&>(order);
+}
+
 /// Lets each gradient be accumulated, and its memory reused, as soon as it exists.
 constexpr void hoist_gradients(ir::Builder& builder) {
   ir::Program& program = builder.program;
+  if (program.options.pipeline) accumulate_terms_by_stage(builder);
   hoist(program, program.bodies[0], [&](NodeId id) { return program[id].op == Op::gradient; });
 }
 

@@ -12,18 +12,50 @@ constexpr bool names_places(const ir::Program& program) {
   return false;
 }
 
-/// Which bodies put any of their nodes on an IPU. Such a body moves its own arguments.
-constexpr Vec<bool> placed_bodies(const ir::Program& program) {
-  Vec<bool> placed(program.bodies.size(), false);
-  for (const int body : callees_first(program)) {
-    for (const NodeId id : program.bodies[body].order) {
-      bool found = program.scope(id).ipu >= 0;
-      if (is_control_flow(program[id].op))
-        for (const int callee : callees(program, id)) found |= placed[callee];
-      if ((placed[body] = found)) break;
+/// On which IPUs the nodes of each body are, with those of the bodies that it runs.
+class BodyPlaces {
+ public:
+  constexpr explicit BodyPlaces(const ir::Program& program)
+      : program_{program}, ipus_(program.bodies.size(), none) {
+    for (const int body : callees_first(program)) {
+      for (const Place place : places_in(program, program.bodies[body]))
+        merge(ipus_[body], place.ipu);
+      for (int at = 0; ipus_.size() > 1 && at < program.bodies[body].order.size(); ++at)
+        merge(ipus_[body], of_callees(program.bodies[body].order[at]));
     }
   }
-  return placed;
+
+  constexpr bool is_placed(int body) const { return ipus_[body] != none; }
+
+  /// Whether a node runs a body on other IPUs than its own. Such a body fetches its own arguments.
+  constexpr bool reaches_elsewhere(NodeId id) const {
+    const int ipu = of_callees(id);
+    return ipu != none && ipu != program_.scope(id).ipu;
+  }
+
+ private:
+  static constexpr int none = -1, several = -2;
+
+  static constexpr void merge(int& known, int ipu) {
+    if (ipu != none) known = known == none || known == ipu ? ipu : several;
+  }
+
+  constexpr int of_callees(NodeId id) const {
+    int ipu = none;
+    if (is_control_flow(program_[id].op))
+      for (const int callee : callees(program_, id)) merge(ipu, ipus_[callee]);
+    return ipu;
+  }
+
+  const ir::Program& program_;
+  Vec<int> ipus_;
+};
+
+/// A parameter is wherever its argument is, whichever scope was open when it was made.
+constexpr void unplace_parameters(ir::Program& program) {
+  ScopeMover scopes{program};
+  for (const int body : callees_first(program))
+    for (const NodeId id : program.bodies[body].parameters) scopes.move(id, {});
 }
 
 /// Leaves the stages of a pipeline to body 0: any other body runs in the stage that calls it.
@@ -83,14 +115,14 @@ class PlaceFinder {
  public:
   constexpr explicit PlaceFinder(ir::Program& program)
       : program_{program},
-        placed_bodies_{placed_bodies(program)},
+        bodies_{program},
         states_(program.nodes.size(), {}),
         homes_(program.variables.size(), {}) {}
 
   constexpr void run() {
     ScopeMover scopes{program_};
     for (const int body : callees_first(program_)) {
-      if (!placed_bodies_[body]) continue;
+      if (!bodies_.is_placed(body)) continue;
       const Vec<NodeId> open = survey(program_.bodies[body].order);
       // The forward pass comes first, so that gradients and updates can follow the weights.
       for (const bool forward_only : {true, false}) {
@@ -153,11 +185,7 @@ class PlaceFinder {
   constexpr bool is_free(NodeId id) const {
     const Op op = program_[id].op;
     return nodes_[id].place.ipu < 0 && (!forward_only_ || is_forward(id)) && op != Op::parameter &&
-           !places_itself(id);
-  }
-
-  constexpr bool places_itself(NodeId id) const {
-    return is_control_flow(program_[id].op) && placed_bodies_[program_.index(id)];
+           !bodies_.reaches_elsewhere(id);
   }
 
   /// Orders placed nodes as a pipeline would meet them.
@@ -191,7 +219,7 @@ class PlaceFinder {
     for (int at = order.size() - 1; at >= 0; --at) {
       const NodeId id = order[at];
       if (is_free(id) && nodes_[id].wish.ipu >= 0) nodes_[id].place = nodes_[id].wish;
-      if (nodes_[id].place.ipu < 0 || places_itself(id)) continue;
+      if (nodes_[id].place.ipu < 0 || bodies_.reaches_elsewhere(id)) continue;
       for (const NodeId x : program_.operands(id)) {
         State& operand = nodes_[x];
         if (operand.wish.ipu < 0 || time_of(id) <= operand.wish_time)
@@ -209,7 +237,7 @@ class PlaceFinder {
   }
 
   ir::Program& program_;
-  Vec<bool> placed_bodies_;
+  BodyPlaces bodies_;
   Vec<State> states_;
   State* nodes_ = states_.data();
   Vec<NodeId> unplaced_;
@@ -228,6 +256,7 @@ constexpr void place(ir::Builder& builder) {
     for (ir::Scope& scope : program.scopes) scope.ipu = scope.stage = -1;
     return;
   }
+  unplace_parameters(program);
   if (program.options.pipeline) unplace_callees(builder), complete_stages(builder);
   if (!builder.failed()) PlaceFinder{program}.run();
 }
@@ -235,12 +264,12 @@ constexpr void place(ir::Builder& builder) {
 /// A value crosses to each IPU once, just before its first use there. Literals are made again.
 constexpr void insert_copies(ir::Builder& builder) {
   ir::Program& program = builder.program;
-  const Vec<bool> placed = placed_bodies(program);
+  const BodyPlaces bodies{program};
   Vec<NodeId> next_copy(program.nodes.size(), 0);
   Rewriter{builder}.run([&](NodeId id) {
     const int ipu = program.scope(id).ipu;
     const Op op = program[id].op;
-    if (ipu < 0 || op == Op::result || (is_control_flow(op) && placed[program.index(id)])) return;
+    if (ipu < 0 || op == Op::result || (op >= Op::call && bodies.reaches_elsewhere(id))) return;
     for (int i = 0, count = program[id].operands.count; i < count; ++i) {
       const NodeId source = program.operand(id, i);
       NodeId x = source;

@@ -125,6 +125,8 @@ class Simplifier {
                               program_.attributes<ir::Fill>(constant)))
         kept = operand(id, side);
     }
+    // In a pipeline, the op says in which stage, and so when, a weight is read.
+    if (options_.pipeline && node(kept).op == Op::read) return id;
     return node(kept).type == y.type ? kept : id;
   }
 

@@ -10,6 +10,7 @@
 #include <graphdsl/passes/settle.hpp>
 #include <graphdsl/passes/shard.hpp>
 #include <graphdsl/passes/simplify.hpp>
+#include <graphdsl/passes/trim.hpp>
 
 namespace graphdsl::passes {
 
@@ -50,6 +51,7 @@ constexpr void verify(ir::Builder& builder) {
 inline constexpr Stage stages[] = {
     {needs_settling, settle},
     {wants_simplifying, simplify},
+    {wants_trimming, trim_signatures},
     {wants_pruning, prune},
     {wants_placing, place},
     {wants_decomposing, decompose_sums},

@@ -93,16 +93,48 @@ class Timings {
     return late;
   }
 
+  /// The nodes that a stage on another IPU uses.
+  constexpr Vec<bool> find_leaving() const {
+    Vec<bool> leaving(program_.nodes.size(), false);
+    if (!program_.options.pipeline) return leaving;
+    const ir::Scope* scopes = program_.scopes.data();
+    const bool accumulates = program_.options.accumulation > 1;
+    for (const NodeId id : program_.bodies[0].order) {
+      const ir::Node& node = nodes_[id];
+      if (accumulates && timings_[id] == Timing::update && node.op != Op::gradient) continue;
+      for (int i = node.operands.first, end = i + node.operands.count; i < end; ++i)
+        if (scopes[nodes_[pool_[i]].scope].ipu != scopes[node.scope].ipu) leaving[pool_[i]] = true;
+    }
+    return leaving;
+  }
+
+  /// What is made from a variable cannot be made again on another IPU, so there it has to be sent.
+  /// A weight itself stays steady, and the pipeline refuses it.
   constexpr void find_steady() {
+    const Vec<bool> leaving = find_leaving();
+    Vec<bool> storage(program_.nodes.size(), false);
+    bool* from_variable = storage.data();
     for (const NodeId id : program_.bodies[0].order) {
       const ir::Node& node = nodes_[id];
       if (timings_[id] == Timing::update && !is_literal(node.op)) continue;
-      bool steady = node.op == Op::read ? !changes_with_batch(program_.index(id))
-                                        : !Accesses::may_access(node.op);
+      const bool reads = from_variable[id] = node.op == Op::read;
+      bool steady =
+          reads ? !changes_with_batch(program_.index(id)) : !Accesses::may_access(node.op);
       for (int i = node.operands.first, end = i + node.operands.count; i < end && steady; ++i)
-        steady = timings_[pool_[i]] == Timing::steady;
-      if (steady) timings_[id] = Timing::steady;
+        steady = timings_[pool_[i]] == Timing::steady, from_variable[id] |= from_variable[pool_[i]];
+      if (!steady || (from_variable[id] && must_be_sent(id, leaving))) continue;
+      timings_[id] = Timing::steady;
     }
+  }
+
+  /// A node and its results stay together.
+  constexpr bool must_be_sent(NodeId id, const Vec<bool>& leaving) const {
+    if (nodes_[id].op == Op::read)
+      return leaving[id] && program_.variables[program_.index(id)].role != ir::Role::trained;
+    bool sent = leaving[id];
+    for (int i = nodes_[id].op == Op::pullback ? program_.result_count(id) : 0; i > 0; --i)
+      sent |= leaving[id + i];
+    return sent;
   }
 
   /// Groups the batch nodes that share a value or a resource. Node 0 stands for the gradients.
