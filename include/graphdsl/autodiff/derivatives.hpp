@@ -8,13 +8,16 @@ namespace graphdsl::autodiff {
 /// How each of `ys` changes as the sources move by `dxs`; absent where it does not depend on them.
 /// A pullback is linear in its seed, so pulling `dxs` back to the seed gives the derivative.
 constexpr Tensors push_forward(const Tensors& ys, const Vec<Source>& sources, const Tensors& dxs) {
-  const ir::ContextGuard guard{ys[0].owner()};
-  ys[0].owner().context.phase = ir::Phase::backward;
+  ir::Builder& builder = ys[0].owner();
+  if (builder.failed()) return Tensors(ys.size(), {builder, 0});
+  const ir::ContextGuard guard{builder};
+  builder.context.phase = ir::Phase::backward;
   Tensors seeds, pulled, directions;
   for (const AnyTensor& y : ys) seeds.push(ops::zeros_like(y));
   const Tensors gradients = pull_back(ys, seeds, sources, false);
   for (const int i : present(gradients)) pulled.push(gradients[i]), directions.push(dxs[i]);
-  return pulled.empty() ? Tensors(ys.size(), {}) : backpropagate(pulled, directions, seeds);
+  if (pulled.empty()) return Tensors(ys.size(), {});
+  return backpropagate(pulled, directions, seeds);
 }
 
 /// Element [i..., j...] is the derivative of y[i...] by x[j...]; absent if there is no path.

@@ -126,6 +126,7 @@ constexpr void require_visible_reads(const Tensors& ys, const Vec<Source>& sourc
 constexpr Tensors pull_back(const Tensors& ys, const Tensors& dys, const Vec<Source>& sources,
                             bool marked) {
   ir::Builder& builder = ys[0].owner();
+  if (builder.failed()) return Tensors(sources.size(), {builder, 0});
   NodeId last = 0;
   for (const AnyTensor& y : ys) last = y.node > last ? y.node : last;
   require_visible_reads(ys, sources, last);

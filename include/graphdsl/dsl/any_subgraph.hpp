@@ -227,15 +227,17 @@ class AnyBackward {
                           Vec<bool>(program[record].operands.count, false),
                           autodiff::joint_gradients};
     for (const Request& request : requests_) joint.wanted[request.parameter] = true;
-    Tensors found = dys.empty() ? Tensors(joint.wanted.size(), {}) : call_gradients(joint);
+    Tensors found(joint.wanted.size(), {});
+    if (!dys.empty()) found = call_gradients(joint);
     for (const Request& request : requests_) {
       if (found[request.parameter].has_value()) continue;
-      forward_.fail(
-          ": the gradient of its ",
-          request.factory < 0
-              ? message("argument ", request.parameter)
-              : message("variable '", forward_.name_of(forward_.factories[request.factory]), "'"),
-          " does not exist, as no result varies with it");
+      Text what;
+      if (request.factory < 0) {
+        what << "argument " << request.parameter;
+      } else {
+        what << "variable '" << forward_.name_of(forward_.factories[request.factory]) << "'";
+      }
+      forward_.fail(": the gradient of its ", what, " does not exist, as no result varies with it");
     }
     return found;
   }

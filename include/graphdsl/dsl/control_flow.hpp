@@ -48,16 +48,16 @@ constexpr i64 steps_in() {
 
 template <class Carry, class Step>
 constexpr auto repeat(ir::Builder& builder, i64 count, const Carry& initial,
-                      const ops::Tensors& carried, Step step, Site site) {
+                      const ops::Tensors& carried, Step&& step, Site site) {
   ops::LoopWriter loop{builder, "repeat", count, carried, {}};
-  const ops::Tensors next = tensors_in(step(Dealer{loop.parameters}.like(initial)));
+  const ops::Tensors next = tensors_in(traced(step, Dealer{loop.parameters}.like(initial)));
   const CallSite call{builder, site};
   return Dealer{loop.close(next, {})}.like(initial);
 }
 
 template <i64 Steps, class Carry, class Sliced, class Step>
 constexpr auto scan(i64 count, const Carry& initial, const Sliced& xs, const ops::Tensors& sliced,
-                    Step step, ScanOptions options, Site site) {
+                    Step&& step, ScanOptions options, Site site) {
   const ops::Tensors carried = tensors_in(initial);
   ir::Builder& builder =
       builder_in(sliced.empty() ? carried : sliced, "scan needs a tensor to carry or to slice");
@@ -88,7 +88,7 @@ template <i64 Steps, class Carry, class Step>
 constexpr auto scan_steps(i64 count, const Carry& initial, Step& step, Site site) {
   return scan<Steps>(
       count, initial, std::tuple<>{}, {},
-      [&](const auto& carry, std::tuple<>) { return traced(step, carry); }, {}, site);
+      [&](const auto& carry, std::tuple<>) { return step(carry); }, {}, site);
 }
 
 }  // namespace detail
@@ -97,17 +97,16 @@ constexpr auto scan_steps(i64 count, const Carry& initial, Step& step, Site site
 template <TensorStructure Carry, class Step>
 constexpr auto repeat(i64 count, const Carry& initial, Step&& step, Site site = {}) {
   const ops::Tensors carried = detail::tensors_in(initial);
-  return detail::repeat(
-      detail::builder_in(carried, "with nothing to carry, write repeat(g, count, step)"), count,
-      initial, carried, [&](const auto& carry) { return detail::traced(step, carry); }, site);
+  ir::Builder& builder =
+      detail::builder_in(carried, "with nothing to carry, write repeat(g, count, step)");
+  return detail::repeat(builder, count, initial, carried, step, site);
 }
 
 /// `step()`, `count` times, for what it loads, stores and assigns.
 template <class Step>
 constexpr void repeat(const Graph& g, i64 count, Step&& step, Site site = {}) {
   detail::repeat(
-      g.builder(), count, std::tuple<>{}, {}, [&](std::tuple<>) { return detail::traced(step); },
-      site);
+      g.builder(), count, std::tuple<>{}, {}, [&](std::tuple<>) { step(); }, site);
 }
 
 /// `{carry, y[i]} = step(carry, xs[i])` along the first axis of `xs`. Gives `{carry, y}`.
@@ -120,10 +119,7 @@ constexpr auto scan(const Carry& initial, const Sliced& xs, Step&& step, ScanOpt
     const detail::CallSite call{sliced[0].owner(), site};
     return ops::scan_length(sliced);
   }();
-  return detail::scan<detail::steps_in<Sliced>()>(
-      count, initial, xs, sliced,
-      [&](const auto& carry, const auto& x) { return detail::traced(step, carry, x); }, options,
-      site);
+  return detail::scan<detail::steps_in<Sliced>()>(count, initial, xs, sliced, step, options, site);
 }
 
 /// `{carry, y[i]} = step(carry)`, `Steps` times. Gives `{carry, y}`.

@@ -53,8 +53,7 @@ constexpr auto vjp(const Y& y, const X& x, const Dy& dy, detail::IfAbsent absent
   const detail::CallSite call{builder, site};
   const detail::Sources sources{builder, x};
   ops::require_same_types(builder, "vjp: y and dy", ops::types_of(ys), dys);
-  ops::Tensors found = builder.failed() ? ops::Tensors(sources.list.size(), {builder, 0})
-                                        : autodiff::pull_back(ys, dys, sources.list, true);
+  ops::Tensors found = autodiff::pull_back(ys, dys, sources.list, true);
   for (int i = 0; i < found.size(); ++i) {
     if (found[i].has_value()) continue;
     found[i] = absent.zeros ? ops::full(builder, sources.types[i], 0)
@@ -74,8 +73,7 @@ constexpr auto jvp(const Y& y, const X& x, const Dx& dx, detail::IfAbsent absent
   const detail::CallSite call{builder, site};
   const detail::Sources sources{builder, x};
   ops::require_same_types(builder, "jvp: x and dx", sources.types, dxs);
-  ops::Tensors found = builder.failed() ? ops::Tensors(ys.size(), {builder, 0})
-                                        : autodiff::push_forward(ys, sources.list, dxs);
+  ops::Tensors found = autodiff::push_forward(ys, sources.list, dxs);
   for (int i = 0; i < found.size(); ++i) {
     if (found[i].has_value()) continue;
     found[i] = absent.zeros ? ops::zeros_like(ys[i])

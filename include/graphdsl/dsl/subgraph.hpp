@@ -19,26 +19,30 @@ struct Call {
 
 namespace detail {
 
-template <class Wanted, class Given>
-struct ArgumentCheck {
-  static constexpr ir::Verdict verdict{
-      message("the subgraph takes ", Wanted::type(), " but is given ", Given::type())};
-};
+template <class>
+using Untyped = AnyTensor;
 
-/// An argument of a subgraph. Types are checked here if both are typed, and otherwise by the call.
-template <class Wanted>
-struct Argument {
-  AnyTensor tensor;
+template <class... Xs>
+inline constexpr bool all_typed = !any_is<AnyTensor, Xs...> && !any_is<InvalidTensor, Xs...>;
 
-  template <TensorLike X>
-  constexpr Argument(const X& x) : tensor(x) {
-    using Given = Erased<X>;
-    if constexpr (!std::is_same_v<Given, Wanted> && !any_is<AnyTensor, Given, Wanted> &&
-                  !any_is<InvalidTensor, Given>) {
-      refuse(Reason<ArgumentCheck<Wanted, Given>>{});
-      tensor.owner().abandon();
+/// Judges a call whose types are all known. Any other is checked as it is traced.
+template <class Signature, class... Given>
+struct CallCheck;
+template <class Result, class... Wanted, class... Given>
+struct CallCheck<Result(Wanted...), Given...> {
+  static constexpr ir::Verdict verdict = [] {
+    if constexpr (all_typed<Wanted..., Given...>) {
+      if (!std::is_same_v<void(Wanted...), void(Erased<Given>...)>) {
+        return ir::Verdict{message("the subgraph takes ",
+                                   ops::listed(ops::Types{Wanted::type()...}), " but is given ",
+                                   ops::listed(ops::Types{Given::type()...}))};
+      }
+    } else if (sizeof...(Wanted) != sizeof...(Given)) {
+      return ir::Verdict{message("the subgraph takes ", sizeof...(Wanted),
+                                 " arguments but is given ", sizeof...(Given))};
     }
-  }
+    return ir::Verdict{};
+  }();
 };
 
 template <class X>
@@ -93,6 +97,9 @@ class Subgraph;
 /// The variables that it declares are factories: `instance` makes a set, and is what to call.
 template <class Result, class... Arguments>
 class Subgraph<Result(Arguments...)> {
+  template <class... Xs>
+  using Check = detail::CallCheck<Result(Arguments...), Xs...>;
+
  public:
   constexpr Subgraph(detail::AnySubgraph subgraph, Result like)
       : subgraph_{std::move(subgraph)}, like_{std::move(like)} {}
@@ -107,14 +114,30 @@ class Subgraph<Result(Arguments...)> {
     return subgraph_.variable(name, site);
   }
 
-  constexpr Result operator()(detail::Argument<Arguments>... arguments, Site site = {}) const {
+  constexpr Result operator()(const detail::Untyped<Arguments>&... arguments,
+                              Site site = {}) const {
     return record(arguments..., site).result;
   }
 
   /// Calls it, and keeps the record for a backward subgraph.
-  constexpr Call<Result> record(detail::Argument<Arguments>... arguments, Site site = {}) const {
-    const ops::Ran ran = subgraph_.call({arguments.tensor...}, site);
+  constexpr Call<Result> record(const detail::Untyped<Arguments>&... arguments,
+                                Site site = {}) const {
+    const ops::Ran ran = subgraph_.call(ops::Tensors{arguments...}, site);
     return {detail::Dealer{ran.results}.like(like_), ran.node};
+  }
+
+  /// These take arguments of the wrong types, to report them as one error.
+  template <TensorLike... Xs>
+    requires(Check<Xs...>::verdict.failed)
+  constexpr auto operator()(const Xs&... arguments) const {
+    return record(arguments...).result;
+  }
+  template <TensorLike... Xs>
+    requires(Check<Xs...>::verdict.failed)
+  constexpr auto record(const Xs&...) const {
+    detail::refuse(detail::Reason<Check<Xs...>>{});
+    subgraph_.builder->abandon();
+    return Call<Result>{like_, 0};
   }
 
   /// The subgraph that gives the requested gradients, in that order, for a call of any instance.
@@ -153,9 +176,6 @@ constexpr auto trace_subgraph(Graph g, const Vec<TensorType>& types, Fn& fn, Sit
   return Subgraph<decltype(like)(Arguments...)>{writer.close(results, site), like};
 }
 
-template <std::size_t>
-using Untyped = AnyTensor;
-
 }  // namespace detail
 
 /// Traces `fn(g, arguments...)` once: `subgraph<Tensor<f32, 8, 4>>(g / "block", fn)`.
@@ -168,7 +188,8 @@ constexpr auto subgraph(const Graph& g, Fn&& fn, Site site = {}) {
 template <std::size_t Count, class Fn>
 constexpr auto subgraph(const Graph& g, const TensorType (&types)[Count], Fn&& fn, Site site = {}) {
   return [&]<std::size_t... Each>(std::index_sequence<Each...>) {
-    return detail::trace_subgraph<detail::Untyped<Each>...>(g, {types[Each]...}, fn, site);
+    return detail::trace_subgraph<detail::Untyped<decltype(Each)>...>(g, {types[Each]...}, fn,
+                                                                      site);
   }(std::make_index_sequence<Count>{});
 }
 

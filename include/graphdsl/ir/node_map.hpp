@@ -10,6 +10,8 @@ class NodeMap {
  public:
   static constexpr int missing = -1;
 
+  constexpr NodeMap() : slots_(8, vacant) {}
+
   constexpr int operator[](NodeId id) const { return slots_[slot_of(id)].value; }
   constexpr bool contains(NodeId id) const { return (*this)[id] != missing; }
 
@@ -17,7 +19,7 @@ class NodeMap {
   constexpr int set(NodeId id, int value) {
     if (2 * ++used_ > slots_.size()) {
       const Vec<Slot> old = static_cast<Vec<Slot>&&>(slots_);
-      slots_.resize(2 * old.size(), {missing, missing});
+      slots_.resize(2 * old.size(), vacant);
       for (const Slot& slot : old)
         if (slot.key != missing) slots_[slot_of(slot.key)] = slot;
     }
@@ -30,6 +32,7 @@ class NodeMap {
     NodeId key;
     int value;
   };
+  static constexpr Slot vacant{missing, missing};
 
   constexpr int slot_of(NodeId id) const {
     const int mask = slots_.size() - 1;
@@ -38,7 +41,7 @@ class NodeMap {
     return at;
   }
 
-  Vec<Slot> slots_ = Vec<Slot>(8, {missing, missing});
+  Vec<Slot> slots_;
   int used_ = 0;
 };
 

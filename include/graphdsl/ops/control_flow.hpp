@@ -28,9 +28,10 @@ constexpr Types types_of(const Tensors& tensors) {
 
 /// As in "f32[2]" or "(f32[2], i32[])".
 constexpr detail::Text listed(const Types& types) {
+  if (types.size() == 1) return message(types[0]);
   detail::Text text;
   for (const TensorType& type : types) text << (text.empty() ? "" : ", ") << type;
-  return types.size() == 1 ? text : message("(", text, ")");
+  return message("(", text, ")");
 }
 
 /// Fails unless the tensors have these types. `what` leads the message, as in "vjp: y and dy".

@@ -60,6 +60,7 @@ constexpr void require_valid_keep(ir::Builder& builder, const ir::Stream& output
 
 /// Sets Stream::transfers from the loads and stores, and the loops around them.
 constexpr void count_transfers(ir::Builder& builder) {
+  constexpr i64 most_transfers = i64{1} << 40;
   ir::Program& program = builder.program;
   const int inputs = program.inputs.size(), streams = inputs + program.outputs.size();
   const auto stream = [&](int i) -> ir::Stream& {
@@ -77,6 +78,12 @@ constexpr void count_transfers(ir::Builder& builder) {
       const i64 times =
           op == Op::repeat || op == Op::scan ? program.attributes<ir::Loop>(id).count : 1;
       for (int i = 0; i < streams; ++i) {
+        if (times > 0 && moved[called[0]][i] > (most_transfers - moved[body][i]) / times) {
+          builder.adopt_context(id);
+          builder.fail(detail::message("loops move the stream '", program.text(stream(i).name),
+                                       "' too many times for one run"));
+          return;
+        }
         moved[body][i] += times * moved[called[0]][i];
         if (moved[called[0]][i] == moved[called.back()][i]) continue;
         builder.adopt_context(id);

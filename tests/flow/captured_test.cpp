@@ -1,0 +1,71 @@
+#include <graphdsl/backends/cpu/executor.hpp>
+#include <graphdsl/runtime/session.hpp>
+
+#include "harness.hpp"
+
+namespace {
+
+using Row = Tensor<f32, 2>;
+
+struct Double {
+  static constexpr const char* name = "double";
+  static constexpr gd::TypeOrRefusal infer(gd::TensorType x) { return x; }
+  static void kernel(gd::KernelOutput y, gd::KernelInput x) {
+    for (i64 i = 0; i < y.shape().size(); ++i) y.values<f32>()[i] = 2 * x.values<f32>()[i];
+  }
+  static constexpr AnyTensor gradient(AnyTensor dy, AnyTensor, AnyTensor) {
+    return gd::custom<Double>(dy);
+  }
+};
+
+constexpr auto reversed =
+    gd::custom_gradient([](auto x) { return x; }, [](auto dy, auto, auto) { return -dy; });
+
+constexpr auto every_construct = [](gd::Graph& g) {
+  const auto scaling = gd::subgraph<Row>(g / "scaling", [](gd::Graph& m, Row x) {
+    return tanh(x * m.variable<f32, 2>("scale", {0.5, -0.75}));
+  });
+  const auto layer = scaling.instance(g / "layer");
+  const auto stream = g.input_stream<f32, 2>("stream");
+  const Row x = g.input<f32, 2>("x");
+  const auto call = layer.record(x);
+  const Row h = gd::repeat(2, call.result, [&](Row y) { return layer(y) + stream.load(); });
+  const auto [last, path] = gd::scan(h, x, [&](Row y, Tensor<f32> each) {
+    const Row next = gd::cond(
+        each > 0, [&] { return gd::custom<Double>(y) * x; }, [&] { return reversed(y * each); });
+    return std::pair{next, sum(next)};
+  });
+  g.output("hessian", gd::hessian(sum(path * last), x));
+  g.output("jvp", gd::jvp(call.result, x, x));
+  const auto backward = scaling.backward(gd::argument<0>, "scale").accumulating(g / "mean");
+  g.output("dx", std::get<0>(backward(call, x)));
+};
+
+template <i64 Steps>
+inline constexpr auto orbit = gd::capture([](gd::Graph& g) {
+  const Row x = g.input<f32, 2>("x");
+  const Tensor path = gd::scan<Steps>(x, [](Row y) { return std::pair{sin(y), y}; }).second;
+  g.output("dx", gd::grad(sum(path), x));
+});
+
+static_assert(orbit<1000>.graph().nodes.size() == orbit<10>.graph().nodes.size());
+static_assert(orbit<1000>.graph().count(gd::ir::Op::scan) == 2, "forward and backward, once each");
+
+}  // namespace
+
+TEST_CASE("every construct gives under capture what it gives under build") {
+  constexpr auto captured = gd::capture(every_construct);
+  static_assert(captured.graph().inputs[0].transfers == 2);
+  static_assert(captured.graph().variables.size() == 3, "the instance's, its mean, and the count");
+
+  const gd::NamedTensors inputs{{"x", HostTensor{{2}, {0.5F, -1.5F}}},
+                                {"stream", HostTensor{{2, 2}, {0.1F, 0.2F, 0.3F, 0.4F}}}};
+  auto built = backend("reference").open(verified(every_construct));
+  gd::Session session{captured};
+  const auto actual = session.run(inputs);
+  for (const auto& each : built.run(inputs).all()) {
+    INFO(each.first);
+    CHECK(matches(actual[each.first], each.second));
+  }
+  CHECK(matches(session["mean.scale"], built["mean.scale"]));
+}
