@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -17,10 +18,8 @@ import torchvision
 from report import build, least_microseconds, publish, table, thread_counts
 from safetensors.numpy import load_file, save_file
 
-Array = np.typing.NDArray[np.float32]
 
-
-def export(model: Path, batch: int) -> Array:
+def export(model: Path, batch: int) -> Any:
     """Writes the model, and returns images for it."""
     torch.manual_seed(0)
     network, images = torchvision.models.resnet18().eval(), torch.randn(batch, 3, 224, 224)
@@ -36,7 +35,7 @@ def export(model: Path, batch: int) -> Array:
     return images.numpy()
 
 
-def compare(model: Path, images: Array, threads: int, seconds: float) -> list[str]:
+def compare(model: Path, images: Any, threads: int, seconds: float) -> list[str]:
     inputs, outputs = model.with_name("inputs"), model.with_name("outputs")
     save_file({"images": images}, inputs)
     command = [build("time_onnx"), threads, seconds, model, inputs, outputs]

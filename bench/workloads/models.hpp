@@ -63,16 +63,16 @@ inline constexpr auto cnn = [](gd::Graph& g) {
   gd::minimize(loss, gd::Sgd{.lr = 0.01, .momentum = 0.9});
 };
 
-struct Block {
+struct Block : nn::Module {
+  using Module::Module;
   using Hidden = Tensor<f32, 8, 128, 256>;
 
-  gd::Graph g;
-  nn::LayerNorm<256> attention_norm{g / "attention_norm"};
-  nn::Linear<256, 768> qkv{g / "qkv"};
-  nn::Linear<256, 256> project{g / "project"};
-  nn::LayerNorm<256> mlp_norm{g / "mlp_norm"};
-  nn::Linear<256, 1024> widen{g / "widen"};
-  nn::Linear<1024, 256> narrow{g / "narrow"};
+  nn::LayerNorm<256> attention_norm{graph() / "attention_norm"};
+  nn::Linear<256, 768> qkv{graph() / "qkv"};
+  nn::Linear<256, 256> project{graph() / "project"};
+  nn::LayerNorm<256> mlp_norm{graph() / "mlp_norm"};
+  nn::Linear<256, 1024> widen{graph() / "widen"};
+  nn::Linear<1024, 256> narrow{graph() / "narrow"};
 
   constexpr Hidden operator()(Hidden h) const {
     Tensor heads = permute<2, 0, 3, 1, 4>(reshape<8, 128, 3, 4, 64>(qkv(attention_norm(h))));
