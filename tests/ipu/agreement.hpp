@@ -40,27 +40,31 @@ inline void check_agreement(const NamedTensors& actual, const NamedTensors& expe
   }
 }
 
-/// Runs twice with random inputs, and compares outputs and state with the reference's. With no
-/// tolerance, the inputs are small whole numbers.
-inline void check_on_machines(const Built& program, std::uint64_t seed, double tolerance) {
+inline NamedTensors random_inputs(const Built& program, std::uint64_t seed, bool whole) {
   const ir::Program& graph = program.graph();
   Dice dice{seed};
   NamedTensors inputs;
-  for (const ir::Stream& input : graph.inputs) {
-    inputs.emplace(graph.text(input.name),
-                   dice.tensor(detail::host_type(graph, input), tolerance == 0));
-  }
-  const auto outcome = [&](AnySession session) {
-    session.run(inputs);
-    NamedTensors all = session.run(inputs).all();
-    all.merge(session.state());
-    return all;
-  };
-  const NamedTensors expected = outcome(backend("reference").open(program));
+  for (const ir::Stream& input : graph.inputs)
+    inputs.emplace(graph.text(input.name), dice.tensor(detail::host_type(graph, input), whole));
+  return inputs;
+}
+
+/// The outputs and the state after a second run.
+inline NamedTensors outcome_of(AnySession session, const NamedTensors& inputs) {
+  session.run(inputs);
+  NamedTensors all = session.run(inputs).all();
+  all.merge(session.state());
+  return all;
+}
+
+/// Compares with the reference. With no tolerance, the inputs are small whole numbers.
+inline void check_on_machines(const Built& program, std::uint64_t seed, double tolerance) {
+  const NamedTensors inputs = random_inputs(program, seed, tolerance == 0);
+  const NamedTensors expected = outcome_of(backend("reference").open(program), inputs);
   for (const Machine& machine : machines) {
     INFO("seed ", seed, " on ", std::string{machine.name});
-    check_agreement(outcome(open_on_ipu(program, machine.target, machine.options)), expected,
-                    tolerance);
+    check_agreement(outcome_of(open_on_ipu(program, machine.target, machine.options), inputs),
+                    expected, tolerance);
   }
 }
 

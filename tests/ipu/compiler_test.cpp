@@ -48,6 +48,34 @@ struct Network {
   }
 };
 
+/// Layers of very different sizes, which start a new IPU at each of `cuts`.
+struct Uneven {
+  static constexpr i64 widths[] = {256, 256, 32, 32, 64, 64, 128, 128, 16};
+  std::vector<int> cuts = {};
+
+  void operator()(const gd::Graph& g) const {
+    AnyTensor h = g.input("x", {DType::f32, {32, 64}});
+    const AnyTensor target = g.input("target", {DType::f32, {32, 16}});
+    for (int i = 0; i < std::ssize(widths); ++i) {
+      const auto ipu = static_cast<int>(std::ranges::upper_bound(cuts, i) - cuts.begin());
+      const auto scope = g.scope({.ipu = cuts.empty() ? std::nullopt : std::optional{ipu}});
+      h = layer(g / i, h, widths[i]);
+      if (i + 1 < std::ssize(widths)) continue;
+      const AnyTensor loss = mse_loss(h, target);
+      g.output("loss", loss);
+      gd::minimize(loss, gd::Sgd{.lr = 0.1, .momentum = 0.9});
+    }
+  }
+};
+
+constexpr gd::Options pipelined{.accumulation = 6, .pipeline = true};
+
+i64 busiest_ipu(const ipu::Compiled& compiled) {
+  i64 most = 0;
+  for (const ipu::Cycles& cycles : compiled.cycles_by_ipu()) most = std::max(most, cycles.total());
+  return most;
+}
+
 gd::Built product(i64 rows, i64 depth, i64 columns) {
   return gd::build([&](gd::Graph& g) {
     const AnyTensor a = g.input("a", {DType::f32, {rows, depth}});
@@ -139,6 +167,8 @@ TEST_CASE("each remedy shrinks the fullest tile") {
   CHECK(need({.batch = 1024, .width = 64, .depth = 12}) < plain * 0.4);
   CHECK(need({.batch = 4096, .width = 64, .depth = 12, .dtype = DType::f16}) < plain * 0.7);
   CHECK(need({.batch = 4096, .width = 64, .depth = 12, .ipus = 3}) < plain * 0.7);
+  CHECK(need({.batch = 4096, .width = 64, .depth = 12}, {.recompute = gd::Recompute::standard}) <
+        plain * 0.8);
 }
 
 TEST_CASE("the fit check allocates no tensor") {
@@ -219,4 +249,89 @@ TEST_CASE("a name cannot break out of the report's page") {
   }));
   CHECK(nlohmann::json::accept(compiled.json()));
   CHECK(compiled.html().find("</script><b>") == std::string::npos);
+}
+
+TEST_CASE("a pipeline's stages overlap, and the report gives its schedule") {
+  const ipu::Target target = ipu::mk2.with_tiles(4);
+  const auto planned = [&](const gd::Options& options) {
+    return ipu::compile(
+        gd::build(Network{.batch = 64, .width = 128, .depth = 6, .ipus = 2}, options), target);
+  };
+  const auto overlapped = planned({.accumulation = 30, .pipeline = true});
+  CHECK(overlapped.cycles() < planned({.accumulation = 30}).cycles() * 0.65);
+  CHECK(overlapped.cycles() >= busiest_ipu(overlapped));
+
+  const auto report =
+      nlohmann::json::parse(planned({.accumulation = 3, .pipeline = true}).json())["pipeline"];
+  CHECK(report["schedule"].dump() == "[[0,null,null],[1,0,null],[2,1,0],[null,2,1],[null,null,2]]");
+  for (int stage = 0; stage < 3; ++stage) CHECK(report["stages"][stage]["ipu"] == stage % 2);
+}
+
+TEST_CASE("an automatic split is within 20% of the quickest split between layers") {
+  const ipu::Target target = ipu::mk2.with_tiles(8).with_ipus(3);
+  for (const gd::Options& options : {gd::Options{}, pipelined}) {
+    std::optional<ipu::Compiled> best;
+    for (int first = 1; first < 8; ++first) {
+      for (int second = first + 1; second < 9; ++second) {
+        const auto by_hand = ipu::compile(gd::build(Uneven{{first, second}}, options), target);
+        if (!best || busiest_ipu(by_hand) < busiest_ipu(*best)) best = by_hand;
+      }
+    }
+    const auto chosen = ipu::compile(ipu::shard(Uneven{}, target, options), target);
+    CHECK(busiest_ipu(chosen) <= busiest_ipu(*best) * 1.2);
+    CHECK(chosen.fullest_tile().total() <= best->fullest_tile().total() * 1.2);
+  }
+}
+
+TEST_CASE("an automatic split gives up speed in order to fit") {
+  const auto lopsided = [](const gd::Graph& g) {
+    AnyTensor h = g.input("x", {DType::f32, {64, 64}});
+    // Tables take memory but little time, and products the opposite.
+    for (int i = 0; i < 2; ++i)
+      h = h + index_select<0>(AnyTensor{(g / i).state("table", {DType::f32, {6000, 64}})},
+                              (g / i).input("rows", {DType::i32, {64}}));
+    for (int i = 2; i < 42; ++i) h = layer(g / i, h, 64);
+    g.output("y", h);
+  };
+  const ipu::Target roomy = ipu::mk2.with_tiles(8).with_ipus(2),
+                    tight = roomy.with_tile_bytes(350'000);
+  CHECK_FALSE(ipu::compile(ipu::shard(lopsided, roomy), tight).fits());
+  CHECK(ipu::compile(ipu::shard(lopsided, tight), tight).fits());
+}
+
+TEST_CASE("an automatic split changes no result") {
+  const auto by_calls = [](const gd::Graph& g) {
+    AnyTensor h = g.input("x", {DType::f32, {32, 64}});
+    const auto block = gd::subgraph(
+        g / "block", {h.type()}, [](gd::Graph& m, const AnyTensor& x) { return layer(m, x, 64); });
+    for (int i = 0; i < 4; ++i) h = block.instance(g / i)(h);
+    gd::minimize(mse_loss(ops::slice(h, 1, 0, 16), g.input("target", {DType::f32, {32, 16}})),
+                 gd::Sgd{.lr = 0.1});
+  };
+  const auto check = [](const auto& network, const gd::Options& options) {
+    const ipu::Target target = ipu::mk2.with_tiles(4).with_ipus(4);
+    gd::Options plain = options;
+    plain.pipeline = false;
+    const gd::Built whole = gd::build(network, plain), split = ipu::shard(network, target, options);
+    for (const ipu::Cycles& cycles : ipu::compile(split, target).cycles_by_ipu())
+      CHECK(cycles.compute > 0);
+    const gd::NamedTensors inputs = random_inputs(whole, 0, false);
+    check_agreement(outcome_of(open_on_ipu(split, target), inputs),
+                    outcome_of(backend("reference").open(whole), inputs), 1e-4);
+  };
+  check(Uneven{}, {.accumulation = 3, .pipeline = true, .replicas = 2});
+  check(by_calls, {});
+  check(by_calls, {.accumulation = 7, .pipeline = true});
+}
+
+TEST_CASE("automatic sharding says why it cannot split a program") {
+  const auto tied = [](const gd::Graph& g) {
+    const auto w = g.variable<f32, 4, 4>("w", gd::init::ones);
+    g.output("y", matmul(matmul(g.input<f32, 4, 4>("x"), w), w));
+  };
+  const ipu::Target two = ipu::mk2.with_ipus(2);
+  CHECK_THROWS_WITH(ipu::shard(tied, two, {.batches_per_run = 4, .pipeline = true}),
+                    Contains("two uses of a variable"));
+  CHECK_THROWS_WITH(ipu::shard(Uneven{{4}}, two), Contains("placed by a scope"));
+  CHECK_THROWS_WITH(ipu::shard(Uneven{}, ipu::mk2), Contains("with_ipus"));
 }

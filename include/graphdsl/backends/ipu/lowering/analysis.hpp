@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <graphdsl/backends/ipu/view.hpp>
 #include <graphdsl/ir/program.hpp>
+#include <map>
+#include <numeric>
 #include <set>
 #include <vector>
 
@@ -15,6 +17,36 @@ inline std::vector<int> callees(const ir::Program& program, ir::NodeId id) {
   if (program[id].op != ir::Op::cond) return {program.index(id)};
   const auto branches = program.attributes<ir::Branches>(id);
   return {static_cast<int>(branches.if_true), static_cast<int>(branches.if_false)};
+}
+
+/// The sets of variables that an update combines element by element, such as a weight, its
+/// accumulated gradient and its moments.
+inline std::vector<std::vector<int>> updated_together(const ir::Program& program) {
+  const int nodes = program.nodes.size();
+  std::vector<int> parents(nodes + program.variables.size());
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto root = [&](int member) {
+    while (parents[member] != member) member = parents[member] = parents[parents[member]];
+    return member;
+  };
+  const auto join = [&](int a, int b) { parents[root(a)] = root(b); };
+  for (ir::NodeId id = 1; id < nodes; ++id) {
+    const ir::Op op = program[id].op;
+    if (op == ir::Op::read) join(id, nodes + program.index(id));
+    if (program[id].phase != ir::Phase::update || !ir::is_elementwise(op)) continue;
+    for (const ir::NodeId x : program.operands(id)) {
+      if (program[x].op != ir::Op::full && program.shape(x) == program.shape(id) &&
+          program.scope(x).ipu == program.scope(id).ipu)
+        join(id, x);
+    }
+  }
+  std::map<int, std::vector<int>> by_root;
+  for (int variable = 0; variable < program.variables.size(); ++variable)
+    by_root[root(nodes + variable)].push_back(variable);
+  std::vector<std::vector<int>> sets;
+  for (auto& entry : by_root)
+    if (entry.second.size() > 1) sets.push_back(std::move(entry.second));
+  return sets;
 }
 
 /// What the compiler must know of a program before it starts.
@@ -71,8 +103,8 @@ class Analysis {
   /// operands must stay alive that long.
   static bool may_wait_across(ir::Op op) {
     using enum ir::Op;
-    return ir::is_elementwise(op) || op == full || op == constant || op == read || op == reshape ||
-           op == permute || op == broadcast || op == slice;
+    return ir::is_elementwise(op) || op == full || op == constant || op == read || op == assign ||
+           op == reshape || op == permute || op == broadcast || op == slice;
   }
 
   void fuse(const ir::Body& body) {

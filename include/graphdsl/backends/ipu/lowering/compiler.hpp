@@ -31,13 +31,12 @@ class Compiler {
           emit_.declare(type.dtype, dims_of(type.shape), Buffer::Kind::variable));
       program.buffers.back().name = source_.text(variable.name);
     }
+    // The variables are the first buffers, so they have the same numbers.
+    for (const std::vector<int>& variables : updated_together(source_))
+      emit_.keep_together(variables);
     Frame frame{emit_, analysis_};
     lower_body(frame, 0, {});
-    for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
-      emit_.at.ipu = program.buffers[id].ipu;
-      emit_.ensure_mapped(id);
-    }
-    return std::move(program);
+    return std::move(emit_).finish();
   }
 
  private:

@@ -111,15 +111,14 @@ class Emitter {
 
   /// Small tensors take turns round the chip, so that they do not all pile up on tile 0.
   Placement place(Mapping mapping) {
-    const int tiles = program.target.tiles;
-    const auto parts = static_cast<int>(mapping.parts());
-    if (4 * parts > 3 * tiles) return {std::move(mapping), 0};
-    int& next = next_tile_[at.ipu];
-    return {std::move(mapping), std::exchange(next, (next + parts) % tiles)};
+    if (4 * mapping.parts() > 3 * i64{program.target.tiles}) return {std::move(mapping), 0};
+    return place_in_turn(std::move(mapping));
   }
 
-  /// As above, but on the tiles of `value` if it is already mapped in that way.
+  /// As above, but on the tiles of `value` if it is already mapped in that way. Weights take turns
+  /// whatever their size, or the last tiles would have none.
   Placement place(Mapping mapping, const Value& value) {
+    if (is_whole(value) && !is_mapped(value.buffer)) return place_in_turn(std::move(mapping));
     const bool there = is_in_place(value) && program.mapping_of(value.buffer) == mapping;
     return there ? placement_of(value.buffer) : place(std::move(mapping));
   }
@@ -134,11 +133,20 @@ class Emitter {
     return is_in_place(value) ? placement_of(value.buffer) : spread(value.shape(), value.dtype);
   }
 
+  /// Makes unmapped buffers of one size all go where the first of them is settled.
+  void keep_together(const std::vector<BufferId>& ids) {
+    for (std::size_t i = 0; i < ids.size(); ++i) companions_[ids[i]] = ids[(i + 1) % ids.size()];
+  }
+
   void settle(BufferId id, const Placement& placement) {
-    Buffer& buffer = program.buffers[id];
-    buffer.mapping = intern(placement.mapping);
-    buffer.ipu = at.ipu;
-    buffer.first_tile = placement.first_tile;
+    const int mapping = intern(placement.mapping);
+    while (!is_mapped(id)) {
+      Buffer& buffer = program.buffers[id];
+      buffer.mapping = mapping;
+      buffer.ipu = at.ipu;
+      buffer.first_tile = placement.first_tile;
+      if (const auto next = companions_.find(id); next != companions_.end()) id = next->second;
+    }
   }
   void ensure_mapped(BufferId id) {
     if (!is_mapped(id)) settle(id, spread(program.buffers[id].shape, program.buffers[id].element));
@@ -232,7 +240,9 @@ class Emitter {
   /// Writes the value's elements, in order, to a window of `target`.
   void copy(const Value& value, BufferId target, const Window& window = {}) {
     const bool fills = window.count < 0;
-    if (fills && !is_mapped(target)) settle(target, like(value));
+    // Clearing an accumulator must not decide where its weight lies.
+    const bool waits = value.is_uniform() && companions_.contains(target);
+    if (fills && !is_mapped(target) && !waits) settle(target, like(value));
     if (value.view.size() == 0) return;
     if (value.is_uniform() && fills) {
       return compute(Map{{{ir::Op::full, value.dtype, {-1, -1, -1}, value.fill}}}, {}, target);
@@ -254,14 +264,24 @@ class Emitter {
   void compute(Kernel kernel, std::vector<BufferId> inputs, BufferId output, i64 cycles) {
     add(ComputeSet{std::move(kernel), std::move(inputs), output, cycles});
   }
+  /// Its cycles are counted by `finish`, when the output is sure to be mapped.
   void compute(Map map, std::vector<BufferId> inputs, BufferId output) {
-    const i64 count = largest_part(output);
-    i64 cycles = cost::vertex_cycles + cost::vectors(count, program.buffers[output].element);
-    for (const Instruction& instruction : map.code) {
-      cycles += cost::vectors(count, instruction.dtype) *
-                cost::cycles_per_vector(instruction.op, instruction.dtype);
+    compute(std::move(map), std::move(inputs), output, 0);
+  }
+
+  TileProgram finish() && {
+    for (BufferId id = 0; id < std::ssize(program.buffers); ++id) {
+      at.ipu = program.buffers[id].ipu;
+      ensure_mapped(id);
     }
-    compute(std::move(map), std::move(inputs), output, cycles);
+    for (Sequence& sequence : program.sequences) {
+      for (Step& step : sequence) {
+        auto* set = std::get_if<ComputeSet>(&step.action);
+        if (const Map* map = set != nullptr ? std::get_if<Map>(&set->kernel) : nullptr)
+          set->cycles = map_cycles(*map, set->output);
+      }
+    }
+    return std::move(program);
   }
 
   [[nodiscard]] i64 largest_part(BufferId id) const {
@@ -286,6 +306,22 @@ class Emitter {
   }
 
  private:
+  [[nodiscard]] i64 map_cycles(const Map& map, BufferId output) const {
+    const i64 count = largest_part(output);
+    i64 cycles = cost::vertex_cycles + cost::vectors(count, program.buffers[output].element);
+    for (const Instruction& instruction : map.code) {
+      cycles += cost::vectors(count, instruction.dtype) *
+                cost::cycles_per_vector(instruction.op, instruction.dtype);
+    }
+    return cycles;
+  }
+
+  Placement place_in_turn(Mapping mapping) {
+    int& next = next_tile_[at.ipu];
+    const auto after = static_cast<int>((next + mapping.parts()) % program.target.tiles);
+    return {std::move(mapping), std::exchange(next, after)};
+  }
+
   static bool repeats_along_an_axis(const View& view, const Dims& shape) {
     const std::optional<View> reshaped = view.reshaped(shape);
     for (std::size_t axis = 0; reshaped && axis < shape.size(); ++axis) {
@@ -340,6 +376,7 @@ class Emitter {
   }
 
   std::vector<int> next_tile_;
+  std::map<BufferId, BufferId> companions_;  ///< Rings.
   std::map<std::tuple<Dims, Dims, i64>, Dims> chunks_;
   std::map<Mapping, int> mapping_ids_;
   std::map<Route, int> route_ids_;

@@ -19,18 +19,27 @@ inline std::string kilobytes(i64 bytes) {
 inline std::string advice(const TileProgram& program, const TileHistory& tile) {
   const bool in_backward =
       tile.peak_origin != nullptr && tile.peak_origin->phase != ir::Phase::forward;
-  i64 kept = 0, wide = 0, product_scratch = 0;
+  // An f16 weight that is trained needs an f32 master, so it saves nothing.
+  const bool trains = std::ranges::any_of(
+      program.origins, [](const Origin& origin) { return origin.phase == ir::Phase::update; });
+  i64 kept = 0, wide = 0, product_scratch = 0, stashed = 0, updating = 0;
   for (const Occupant& occupant : tile.occupants) {
     if (occupant.buffer == nullptr) continue;
     const Origin& origin = *occupant.origin;
+    const std::string& name = occupant.buffer->name;
     const bool temporary = occupant.buffer->kind == Buffer::Kind::temporary;
-    const bool scratch = temporary && !occupant.buffer->name.empty();
-    if (scratch && (origin.op == "matmul" || origin.op.starts_with("conv"))) {
+    if (temporary && origin.phase == ir::Phase::update) {
+      updating += occupant.bytes;
+      continue;
+    }
+    if (temporary && !name.empty() && (origin.op == "matmul" || origin.op.starts_with("conv"))) {
       product_scratch += occupant.bytes;
     } else if (temporary && in_backward && origin.phase == ir::Phase::forward) {
       kept += occupant.bytes;
+    } else if (name.starts_with("stash#")) {
+      stashed += occupant.bytes;
     }
-    if (occupant.buffer->element == DType::f32 && occupant.buffer->name != "partial sums")
+    if (occupant.buffer->element == DType::f32 && name != "partial sums" && (temporary || !trains))
       wide += occupant.bytes;
   }
   std::vector<std::pair<i64, std::string>> remedies;
@@ -40,13 +49,14 @@ inline std::string advice(const TileProgram& program, const TileHistory& tile) {
   };
   suggest(kept, "recompute, with g.scope({.recompute = true})",
           "are forward values kept for the backward pass");
-  suggest(tile.use.variables,
+  suggest(stashed, "recompute stages, with Recompute::pipeline", "are stashes");
+  suggest(tile.use.variables - stashed,
           program.target.ipus == 1 ? "shard over several IPUs"
                                    : "shard over more IPUs, or move layers off this one",
           "are variables");
-  suggest(wide, "use f16", "are f32");
-  suggest(tile.use.temporaries - product_scratch, "use a smaller batch, and accumulate gradients",
-          "are activations and gradients");
+  suggest(wide, "use f16", "are f32 that could be halved");
+  suggest(tile.use.temporaries + stashed - product_scratch - updating,
+          "use a smaller batch, and accumulate gradients", "are activations and gradients");
   suggest(product_scratch, "lower Options::memory_proportion",
           "are operands and partial sums of a product");
   if (4 * tile.use.code() > tile.use.total()) {

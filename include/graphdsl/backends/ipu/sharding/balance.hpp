@@ -1,0 +1,131 @@
+#pragma once
+
+#include <algorithm>
+#include <graphdsl/backends/ipu/target.hpp>
+#include <graphdsl/ir/options.hpp>
+#include <limits>
+#include <vector>
+
+namespace graphdsl::ipu::detail {
+
+/// A forward op, with its gradient and the update of its weights, for one batch.
+struct OpCost {
+  i64 cycles = 0;
+  i64 forward_cycles = 0;
+  i64 variable_bytes = 0;
+  i64 kept_bytes = 0;      ///< From the forward pass for the backward pass.
+  i64 crossing_bytes = 0;  ///< What would cross a cut after it.
+  bool may_cut_after = true;
+};
+
+/// Cuts a line of ops into one stretch for each IPU, or into as many as it can be cut into.
+class Balancer {
+ public:
+  Balancer(const std::vector<OpCost>& ops, int ipus, const Target& target,
+           const graphdsl::Options& run)
+      : run_(run), link_cycles_per_byte_(target.clock_hz / target.link_bytes_per_second) {
+    choose_boundaries(ops);
+    parts_ = std::min(ipus, static_cast<int>(boundaries_.size()) - 1);
+  }
+
+  [[nodiscard]] int parts() const { return parts_; }
+
+  /// The split that needs the least memory on one IPU, among those whose slowest IPU takes at
+  /// most `slack` times as long as it has to. Gives the first op of each stretch but the first.
+  [[nodiscard]] std::vector<int> split(double slack) const {
+    const auto time = [this](auto... stretch) { return cycles(stretch...); };
+    const double limit = slack * std::max(least_worst(time).worst, 1.0);
+    return least_worst([&](auto... stretch) {
+             return cycles(stretch...) <= limit ? bytes(stretch...) : infinity;
+           })
+        .cuts;
+  }
+
+ private:
+  static constexpr double infinity = std::numeric_limits<double>::infinity();
+
+  /// A place to cut, with the totals of all ops before it.
+  struct Boundary {
+    int position = 0;
+    OpCost before;
+  };
+  struct Split {
+    double worst = infinity;
+    double squares = infinity;  ///< Breaks ties in favour of even stretches.
+    std::vector<int> cuts;
+  };
+
+  /// To keep the search short, only the narrowest cut of each small share of the work is tried.
+  void choose_boundaries(const std::vector<OpCost>& ops) {
+    constexpr i64 shares = 256;
+    i64 all_cycles = 1, all_bytes = 1, last_share = 0;
+    for (const OpCost& op : ops) {
+      all_cycles += op.cycles;
+      all_bytes += op.variable_bytes + op.kept_bytes;
+    }
+    Boundary here;
+    boundaries_.push_back(here);
+    for (const OpCost& op : ops) {
+      ++here.position;
+      OpCost& sum = here.before;
+      sum.cycles += op.cycles;
+      sum.forward_cycles += op.forward_cycles;
+      sum.variable_bytes += op.variable_bytes;
+      sum.kept_bytes += op.kept_bytes;
+      sum.crossing_bytes = op.crossing_bytes;
+      if (!op.may_cut_after || sum.cycles == 0 || sum.cycles + 1 == all_cycles) continue;
+      const i64 share = 1 + shares * sum.cycles / all_cycles +
+                        shares * (sum.variable_bytes + sum.kept_bytes) / all_bytes;
+      if (share != last_share) boundaries_.push_back(here);
+      if (sum.crossing_bytes <= boundaries_.back().before.crossing_bytes) boundaries_.back() = here;
+      last_share = share;
+    }
+    boundaries_.push_back(here);
+  }
+
+  [[nodiscard]] bool recomputes(int part) const {
+    return run_.recompute == Recompute::pipeline && part + 1 < parts_;
+  }
+
+  [[nodiscard]] double cycles(int part, const OpCost* from, const OpCost* to) const {
+    const i64 again = recomputes(part) ? to->forward_cycles - from->forward_cycles : 0;
+    // Values go one way, and their gradients the other.
+    const auto crossing = static_cast<double>(2 * (from->crossing_bytes + to->crossing_bytes));
+    return static_cast<double>(to->cycles - from->cycles + again) +
+           crossing * link_cycles_per_byte_;
+  }
+
+  [[nodiscard]] double bytes(int part, const OpCost* from, const OpCost* to) const {
+    const i64 in_flight = run_.pipeline ? 2 * (parts_ - 1 - part) + 1 : 1;
+    const i64 kept = (to->kept_bytes - from->kept_bytes) * (recomputes(part) ? 1 : in_flight);
+    return static_cast<double>(to->variable_bytes - from->variable_bytes + kept +
+                               from->crossing_bytes * in_flight);
+  }
+
+  template <class Measure>
+  [[nodiscard]] Split least_worst(const Measure& measure) const {
+    std::vector<Split> best(boundaries_.size());  // Of the ops before each boundary.
+    best[0] = {0, 0, {}};
+    for (int part = 0; part < parts_; ++part) {
+      std::vector<Split> next(best.size());
+      for (std::size_t end = 1; end < best.size(); ++end) {
+        for (std::size_t start = 0; start < end; ++start) {
+          const double own = measure(part, &boundaries_[start].before, &boundaries_[end].before);
+          const std::pair score{std::max(best[start].worst, own), best[start].squares + own * own};
+          if (score >= std::pair{next[end].worst, next[end].squares}) continue;
+          next[end] = {score.first, score.second, best[start].cuts};
+          if (part > 0) next[end].cuts.push_back(boundaries_[start].position);
+        }
+      }
+      best = std::move(next);
+    }
+    return best.back();
+  }
+
+  graphdsl::Options run_;
+  double link_cycles_per_byte_;
+  std::vector<Boundary> boundaries_;
+  int parts_;
+};
+
+}  // namespace graphdsl::ipu::detail
