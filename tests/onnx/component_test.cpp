@@ -175,14 +175,13 @@ TEST_CASE("what decides a shape is fixed at load, and cannot be changed unnotice
     CHECK_THROWS_AS(session.run(given), gd::DataError);
   }
   SUBCASE("an input of the graph") {
-    check_contains(
-        error_of<gd::UnsupportedError>([&] {
-          gd::build([&](gd::Graph& g) {
-            onnx::Component{
-                g, reshape}({{"x", g.input<f32, 2>("x")}, {"to", g.input<i64, 1>("size")}});
-          });
-        }),
-        "Reshape node 'y': a shape or a branch depends on the values of the input 'size'");
+    check_contains(error_of<gd::UnsupportedError>([&] {
+                     gd::build([&](gd::Graph& g) {
+                       onnx::Component{g, reshape}(
+                           {{"x", g.input<f32, 2>("x")}, {"to", g.input<i64, 1>("size")}});
+                     });
+                   }),
+                   "Reshape node 'y': a shape or a loop depends on the values of the input 'size'");
   }
   SUBCASE("a float initializer") {
     const onnx::Model resize = model(graph({"x"}, {node("Resize", {"x", "", "scales"}, {"y"})},
@@ -244,6 +243,29 @@ TEST_CASE("a function is inlined with its caller's attributes, and must end") {
   CHECK(y_of(source, one_row).shape() == gd::Shape{1, 4});
   source.functions[0].body.nodes = {node("Twice", {"a"}, {"b"})};
   check_contains(fault_of<gd::UnsupportedError>(source, one_row), "nested more than 32 deep");
+}
+
+TEST_CASE("a branch on an input is taken at run time, and differentiated") {
+  const onnx::Model source =
+      model(graph({"x", "scaled"},
+                  {node("If", {"scaled"}, {"y"},
+                        {body("then_branch", graph({}, {node("Mul", {"x", "w"}, {"a"})}, {"a"})),
+                         body("else_branch", graph({}, {node("Neg", {"x"}, {"b"})}, {"b"}))})},
+                  {"y"}, {{"w", floats({2}, {2, 3})}}));
+  const gd::Built program = gd::build([&](gd::Graph& g) {
+    const AnyTensor x = g.input<f32, 1, 2>("x");
+    const AnyTensor y =
+        onnx::Component{g, source}({{"x", x}, {"scaled", g.input<bool>("scaled")}})[0];
+    g.output("dx", gd::grad(gd::ops::sum(y), x));
+  });
+  on_each_backend([&](const Backend& backend) {
+    gd::AnySession session = backend.open(program);
+    const auto slope = [&](bool scaled) {
+      return session.run({{"x", one_row.at("x")}, {"scaled", HostTensor{{}, {scaled}}}})["dx"];
+    };
+    CHECK(slope(true) == floats({1, 2}, {2, 3}));
+    CHECK(slope(false) == floats({1, 2}, {-1, -1}));
+  });
 }
 
 TEST_CASE("a loop is unrolled until its condition fails") {

@@ -44,6 +44,9 @@ class Folder {
   /// Whether `x` comes from constants alone, and is cheap to work out.
   bool is_constant(const AnyTensor& x) { return knowledge(x.node) == Knowledge::constant; }
 
+  /// Whether `value` can work `x` out.
+  bool is_knowable(const AnyTensor& x) { return knowledge(x.node) != Knowledge::none; }
+
   /// `x` as one constant if it is constant, and otherwise as it is.
   AnyTensor folded(const AnyTensor& x) {
     if (!is_constant(x) || builder_.program.operands(x.node).size() == 0) return x;
@@ -137,10 +140,10 @@ class Folder {
       id = *std::ranges::find(operands, Knowledge::none, [&](ir::NodeId x) { return known_[x]; });
     }
     if (program[id].op == ir::Op::load) {
-      refuse("a shape or a branch depends on the values of the input {}; pass it as a constant",
+      refuse("a shape or a loop depends on the values of the input {}; pass it as a constant",
              quote(program.text(program.inputs[program.index(id)].name)));
     }
-    refuse("a shape or a branch depends on the result of {}, which is known only at run time",
+    refuse("a shape or a loop depends on the result of {}, which is known only at run time",
            name_of(program[id].op));
   }
 

@@ -1,12 +1,27 @@
 #pragma once
 
+#include <graphdsl/dsl/control_flow.hpp>
 #include <graphdsl/io/onnx/operators/layout.hpp>
 
-// Control flow is decided at load: a branch is chosen, and a loop is unrolled.
+// A branch is chosen at load if it can be, and a loop is unrolled.
 namespace graphdsl::onnx::detail::importing {
 
 inline Items branch(const Call& c) {
-  return c.inline_graph(c.graph(c.known_value<i64>(0) != 0 ? "then_branch" : "else_branch"), {});
+  const auto taken = [&](bool condition) {
+    return c.inline_graph(c.graph(condition ? "then_branch" : "else_branch"), {});
+  };
+  if (c.folder.is_knowable(c[0])) return taken(c.known_value<i64>(0) != 0);
+  const auto tensors = [&](bool condition) {
+    ops::Tensors results;
+    for (const Item& item : taken(condition)) {
+      if (!item.tensor.has_value()) refuse("a branch taken at run time must give tensors");
+      results.push(item.tensor);
+    }
+    return results;
+  };
+  const ops::Tensors results = cond(
+      ops::reshape(c[0], {}), [&] { return tensors(true); }, [&] { return tensors(false); });
+  return {results.begin(), results.end()};
 }
 
 /// What the rounds of a loop have given so far.

@@ -47,7 +47,7 @@ inline AnyTensor dequantize_linear(const Call& c) {
 inline Items dynamic_quantize(const Call& c) {
   const AnyTensor low = ops::minimum(ops::min(c[0]), 0);
   const AnyTensor range = ops::maximum(ops::max(c[0]), 0) - low;
-  const AnyTensor scale = ops::where(range == 0, 1, range) / 255;
+  const AnyTensor scale = ops::where(range == 0, 1, range / 255);
   const AnyTensor zero = ops::cast(ops::round(-low / scale), DType::u8);
   return {quantized(c[0] / scale, zero), scale, zero};
 }
