@@ -134,13 +134,14 @@ class BatchNorm : public Module {
       return call.result(batch_norm(x, running_mean, running_var, IfDeclared{&weight},
                                     IfDeclared{&bias}, options_.eps));
     };
-    if (!graph().training()) return evaluate();
+    using Result = decltype(evaluate());
+    if (!graph().training() || std::is_same_v<Result, detail::InvalidTensor>) return evaluate();
     const auto batch = ops::normalize_batch(detail::with_features(x, 1, Channels),
                                             IfDeclared{&weight}, IfDeclared{&bias}, options_.eps);
     track(running_mean, batch.mean);
     track(running_var, batch.variance);
     num_batches_tracked.assign(num_batches_tracked + 1);
-    return detail::typed_like<decltype(evaluate())>(batch.y);
+    return detail::typed_like<Result>(batch.y);
   }
 
  private:

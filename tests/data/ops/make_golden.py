@@ -54,9 +54,7 @@ HUGE = (1e4, -1e4, 1e30, -1e30, inf, -inf, nan)
 
 def keep(name: str, x: Tensor) -> None:
     assert name not in golden, name
-    golden[name] = (
-        (x.float() if x.is_floating_point() else x).detach().contiguous().clone()
-    )
+    golden[name] = (x.float() if x.is_floating_point() else x).detach().contiguous().clone()
 
 
 def case(name: str, function: Callable[..., Tensor], *inputs: Tensor) -> None:
@@ -64,26 +62,18 @@ def case(name: str, function: Callable[..., Tensor], *inputs: Tensor) -> None:
     y = function(*wide)
     keep(f"{name}/y", y)
     if y.requires_grad:
-        y.backward(
-            (1 + 0.7 * torch.arange(y.numel(), dtype=y.dtype) ** 2).cos().view(y.shape)
-        )
+        y.backward((1 + 0.7 * torch.arange(y.numel(), dtype=y.dtype) ** 2).cos().view(y.shape))
     for i, x in enumerate(wide):
         keep(f"{name}/{i}", x)
         if x.grad is not None:
             keep(f"{name}/grad.{i}", x.grad)
-    torch.manual_seed(
-        zlib.crc32(name.encode())
-    )  # so that a new case leaves most others alone
+    torch.manual_seed(zlib.crc32(name.encode()))  # so that a new case leaves most others alone
 
 
-def layer(
-    name: str, module: nn.Module, function: Callable[..., Tensor], *inputs: Tensor
-) -> None:
+def layer(name: str, module: nn.Module, function: Callable[..., Tensor], *inputs: Tensor) -> None:
     for key, value in module.state_dict().items():
         if value.is_floating_point():
-            value.copy_(
-                positive(*value.shape) if "var" in key else real(*value.shape) / 2
-            )
+            value.copy_(positive(*value.shape) if "var" in key else real(*value.shape) / 2)
         keep(f"{name}/before.{key}", value)
     case(name, lambda *wide: function(module.double(), *wide), *inputs)
     for key, parameter in module.named_parameters():
@@ -93,7 +83,8 @@ def layer(
         keep(f"{name}/after.{key}", buffer)
 
 
-# The tables keep each case on a line.
+# The tables keep each case on a line, however long.
+# ruff: noqa: E501
 # fmt: off
 def ops() -> None:
     # Element-wise. 37 elements fill vector lanes and leave a tail.
