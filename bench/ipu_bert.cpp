@@ -1,7 +1,6 @@
-// Plans BERT-base pre-training in f16, pipelined over four Mk2s, and then compares an automatic
-// split with splits by hand. Usage: ipu_bert [REPORT.html]
+// Plans BERT-base in f16, pipelined over four Mk2s: pre-training, and then fine-tuning with splits
+// by hand and an automatic one. Usage: ipu_bert [REPORT.html]
 
-#include <array>
 #include <chrono>
 #include <graphdsl/ipu.hpp>
 
@@ -22,9 +21,9 @@ struct Bert {
   /// The stage of each layer and then of the heads, after the embeddings in stage 0. Empty leaves
   /// the choice open.
   std::vector<int> stages;
-  bool tied = false;  ///< Whether the decoder is the word embedding, and so must share its IPU.
+  bool pretraining = false;  ///< Adds a decoder, which is the word embedding and shares its IPU.
 
-  [[nodiscard]] gd::ScopeOptions place(int stage) const {
+  static gd::ScopeOptions place(int stage) {
     return {.ipu = stage % four_ipus.ipus, .stage = stage};
   }
 
@@ -50,16 +49,15 @@ struct Bert {
       h = EncoderLayer<width, heads, f16>{g / "layer" / i}(h, {.key_padding_mask = padding});
     }
     const auto scope = scope_of(layers);
-    const Tensor loss = word_loss(g / "predict", h, words) + sentence_loss(g / "next", h);
+    Tensor loss = sentence_loss(g / "sentence", h);
+    if (pretraining) loss = loss + word_loss(g / "predict", h, words.weight);
     g.output("loss", loss);
     gd::minimize(loss, gd::AdamW{.lr = 1e-4});
   }
 
-  Tensor<f32> word_loss(const gd::Graph& g, const auto& h, const auto& words) const {
+  static Tensor<f32> word_loss(const gd::Graph& g, const auto& h, const auto& decoder) {
     const gd::nn::Linear<width, width, f16> transform{g / "transform"};
     const gd::nn::LayerNorm<width, f16> norm{g / "norm"};
-    const auto decoder =
-        tied ? words.weight : g.variable<f16, vocabulary, width>("decoder", gd::init::normal(0.02));
     const Tensor picked = index_select<0>(reshape<batch * length, width>(h),
                                           g.input<i32, batch * masked>("positions"));
     const Tensor logits = linear(norm(gelu(transform(picked))), decoder,
@@ -81,7 +79,7 @@ gd::ipu::Compiled plan(std::string_view title, Build build) {
   gd::ipu::Compiled compiled = gd::ipu::compile(build(), four_ipus);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   const double seconds = static_cast<double>(compiled.cycles()) / four_ipus.clock_hz;
-  fmt::print("{:<44} {:>4} {:>13} {:>11} {:>12.0f} {:>10.1f}\n", title,
+  fmt::print("{:<26} {:>4} {:>13} {:>11} {:>12.0f} {:>10.1f}\n", title,
              compiled.fits() ? "yes" : "no", compiled.fullest_tile().total(), compiled.cycles(),
              static_cast<double>(batch * training.accumulation) / seconds, took.count());
   return compiled;
@@ -93,15 +91,16 @@ int main(int argc, char** argv) try {
   const auto by_hand = [](std::string_view title, const Bert& bert) {
     return plan(title, [&] { return gd::build(bert, training); });
   };
-  fmt::print("{:<44} {:>4} {:>13} {:>11} {:>12} {:>10}\n", "layers on each IPU", "fits",
+  fmt::print("{:<26} {:>4} {:>13} {:>11} {:>12} {:>10}\n", "layers on each IPU", "fits",
              "fullest tile", "cycles", "sequences/s", "planned, s");
-  const auto tied = by_hand("0, 4, 4, 4; decoder tied to the embedding",
-                            {{1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4}, true});
-  if (argc > 1) tied.write_report(argv[1]);
-  by_hand("3, 3, 3, 3; separate decoder", {{0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 3}});
-  by_hand("2, 4, 4, 2; separate decoder", {{0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3}});
-  plan("automatic; separate decoder", [] { return gd::ipu::shard(Bert{}, four_ipus, training); });
-  tied.require_fit();
+  const auto pretraining =
+      by_hand("pre-training: 0, 4, 4, 4", {{1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4}, true});
+  if (argc > 1) pretraining.write_report(argv[1]);
+  by_hand("fine-tuning: 0, 4, 4, 4", {{1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 3}});
+  by_hand("fine-tuning: 1, 3, 4, 4", {{0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 3}});
+  by_hand("fine-tuning: 2, 3, 3, 4", {{0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 3, 3}});
+  plan("fine-tuning: automatic", [] { return gd::ipu::shard(Bert{}, four_ipus, training); });
+  pretraining.require_fit();
 } catch (const gd::Error& error) {
   fmt::print(stderr, "ipu_bert: {}\n", error.what());
   return 1;

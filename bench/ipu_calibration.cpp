@@ -158,6 +158,8 @@ void write_graph(const gd::Graph& g, const Row& row) {
 
 gd::ipu::Compiled compile(const Row& row) {
   gd::ipu::Options options{.partials = row.dtype("partials")};
+  if (row.has("memory_percent"))
+    options.memory_proportion = static_cast<double>(row["memory_percent"]) / 100;
   // These rows say that each tile has only so many words.
   if (row.has("words")) options.min_tile_bytes = row["words"] * size_of(row.dtype("dtype"));
   return gd::ipu::compile(gd::build([&](gd::Graph& g) { write_graph(g, row); }), row.target(),

@@ -230,8 +230,6 @@ class Primitives {
                    [&](const Value& input) { return can_reuse(frame, input, source_.type(id)); });
                spent != fusion.inputs.end()) {
       output = spent->buffer;
-      emit_.program.buffers[output].origin = emit_.at.origin;
-      emit_.program.buffers[output].name.clear();
     }
     return emit_map(emit_, std::move(fusion.map), fusion.inputs, dims_of(source_.shape(id)),
                     output);

@@ -26,7 +26,7 @@ inline std::string advice(const TileProgram& program, const TileHistory& tile) {
   for (const Occupant& occupant : tile.occupants) {
     if (occupant.buffer == nullptr) continue;
     const Origin& origin = *occupant.origin;
-    const std::string& name = occupant.buffer->name;
+    const std::string_view name = occupant.name;
     const bool temporary = occupant.buffer->kind == Buffer::Kind::temporary;
     if (temporary && origin.phase == ir::Phase::update) {
       updating += occupant.bytes;
@@ -44,7 +44,7 @@ inline std::string advice(const TileProgram& program, const TileHistory& tile) {
   }
   std::vector<std::pair<i64, std::string>> remedies;
   const auto suggest = [&](i64 bytes, std::string_view remedy, std::string_view what) {
-    if (bytes > 0)
+    if (100 * bytes >= tile.use.total())
       remedies.emplace_back(bytes, fmt::format("\n  - {}: {} {}", remedy, kilobytes(bytes), what));
   };
   suggest(kept, "recompute, with g.scope({.recompute = true})",

@@ -17,7 +17,8 @@ struct Occupant {
   std::string what;  ///< As in "f32[128, 64] partial sums of matmul".
   const Origin* origin;
   i64 bytes;
-  const Buffer* buffer;  ///< Null for a function's working memory.
+  const Buffer* buffer;   ///< Null for a function's working memory.
+  std::string_view name;  ///< A variable's, or what a temporary is for. Empty for an op's result.
 };
 
 /// What one tile holds at each step of the main program.
@@ -46,14 +47,25 @@ class TileHistory {
     peak = static_cast<int>(std::max_element(live.begin(), live.end()) - live.begin());
     if (peak > 0) peak_origin = &program.origins[timeline.steps[peak]->origin];
 
+    std::vector<int> last_writer(timeline.lifetimes.size(), -1);
+    for (int position = 1; position <= peak; ++position) {
+      const Step& step = *timeline.steps[position];
+      const auto* set = std::get_if<ComputeSet>(&step.action);
+      if (set != nullptr && !std::holds_alternative<Check>(set->kernel))
+        last_writer[set->output] = step.origin;
+    }
     for (std::size_t block = 0; block < timeline.lifetimes.size(); ++block) {
       const Buffer* buffer = block < program.buffers.size() ? &program.buffers[block] : nullptr;
       const bool permanent = buffer != nullptr && buffer->kind != Buffer::Kind::temporary;
       const Lifetime life = timeline.lifetimes[block];
       if ((!permanent && !life.covers(peak)) || bytes_of(block) == 0) continue;
-      const Origin& origin =
-          program.origins[buffer != nullptr ? buffer->origin : timeline.steps[life.first]->origin];
-      occupants.push_back({describe(buffer, origin), &origin, bytes_of(block), buffer});
+      int maker = buffer != nullptr ? buffer->origin : timeline.steps[life.first]->origin;
+      // A temporary that was overwritten in place now holds the later op's result.
+      const bool reused = !permanent && last_writer[block] >= 0 && last_writer[block] != maker;
+      if (reused) maker = last_writer[block];
+      const Origin& origin = program.origins[maker];
+      const std::string_view name = buffer == nullptr || reused ? std::string_view{} : buffer->name;
+      occupants.push_back({describe(buffer, name, origin), &origin, bytes_of(block), buffer, name});
     }
     std::stable_sort(occupants.begin(), occupants.end(),
                      [](const Occupant& a, const Occupant& b) { return a.bytes > b.bytes; });
@@ -68,16 +80,14 @@ class TileHistory {
   std::vector<Occupant> occupants;  ///< At the peak, largest first.
 
  private:
-  static std::string describe(const Buffer* buffer, const Origin& origin) {
+  static std::string describe(const Buffer* buffer, std::string_view name, const Origin& origin) {
     if (buffer == nullptr) return "working memory of a subgraph";
     const std::string type =
         fmt::format("{}[{}]", name_of(buffer->element), fmt::join(buffer->shape, ", "));
-    if (buffer->kind == Buffer::Kind::variable)
-      return fmt::format("{} variable '{}'", type, buffer->name);
+    if (buffer->kind == Buffer::Kind::variable) return fmt::format("{} variable '{}'", type, name);
     if (buffer->kind == Buffer::Kind::constant) return type + " constant";
-    if (origin.op == "load" && buffer->name != "operand")
-      return fmt::format("{} input '{}'", type, buffer->name);
-    return fmt::format("{} {} of {} {}", type, buffer->name.empty() ? "result" : buffer->name,
+    if (origin.op == "load" && name != "operand") return fmt::format("{} input '{}'", type, name);
+    return fmt::format("{} {} of {} {}", type, name.empty() ? "result" : name,
                        name_of(origin.phase), origin.op);
   }
 };
