@@ -14,7 +14,7 @@ template <class X>
 inline constexpr bool is_structure = TensorLike<X> || std::is_same_v<X, ops::Tensors>;
 template <class... Parts>
 inline constexpr bool is_structure<std::tuple<Parts...>> =
-    (is_structure<std::remove_cvref_t<Parts>> && ...);
+    (is_structure<std::remove_cvref_t<Parts>> && ...);  // NOLINT(misc-redundant-expression)
 template <class First, class Second>
 inline constexpr bool is_structure<std::pair<First, Second>> =
     is_structure<std::tuple<First, Second>>;
