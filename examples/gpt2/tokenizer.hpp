@@ -21,10 +21,12 @@ namespace gpt2 {
 using graphdsl::i32;
 using graphdsl::io::FileError;
 
-inline nlohmann::json read_json_object(const std::filesystem::path& path) {
-  auto json = nlohmann::json::parse(graphdsl::io::read_text(path), nullptr, false);
+inline nlohmann::json read_json_object(const std::filesystem::path& path) try {
+  auto json = nlohmann::json::parse(graphdsl::io::read_text(path));
   if (!json.is_object()) throw FileError{path, "is not a JSON object"};
   return json;
+} catch (const nlohmann::json::exception& error) {
+  throw FileError{path, error.what()};
 }
 
 /// Removes one character from the front of `text`, which is not empty.

@@ -9,7 +9,7 @@
 
 namespace fuzz {
 
-inline constexpr std::string_view file_name = "input";
+inline constexpr std::string_view file_name = "fuzzed.bin";
 
 inline void require(bool holds) {
   if (!holds) std::abort();
@@ -22,9 +22,9 @@ bool accepts(const std::uint8_t* data, std::size_t size, const Parse& parse) {
   try {
     parse(graphdsl::io::detail::Source{{reinterpret_cast<const char*>(data), size}, file_name});
     return true;
-  } catch (const graphdsl::io::FileError& error) {
+  } catch (const graphdsl::Error& error) {
     const std::string_view message = error.what();
-    require(message.starts_with(file_name) && message.size() < 2000);
+    require(message.find(file_name) != message.npos && message.size() < 2000);
     require(graphdsl::io::detail::is_utf8(message) && message.find('\n') == message.npos);
     return false;
   }

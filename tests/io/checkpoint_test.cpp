@@ -1,6 +1,7 @@
 #include <graphdsl/dsl.hpp>
 #include <graphdsl/io/checkpoint.hpp>
 #include <graphdsl/ops/random.hpp>
+#include <graphdsl/runtime/listing.hpp>
 #include <support/backends.hpp>
 #include <support/golden.hpp>
 
@@ -90,6 +91,20 @@ TEST_CASE("a load converts between float types, and reports extra names") {
   CHECK(gd::io::load(scratch / "a", session).extra == Names{awkward_name});
   CHECK(session.weights() ==
         NamedTensors{{"body.w", pair}, {"body.count", seven}, {"head.w", triple}});
+}
+
+TEST_CASE("any name survives a checkpoint and a JSON listing") {
+  const Scratch scratch;
+  const auto program = gd::build(
+      [](gd::Graph& g) { g.output("y", g.variable<f32, 2>(awkward_name, gd::init::zeros)); });
+  auto saved = reference().open(program), loaded = reference().open(program);
+  saved.set(awkward_name, pair);
+  gd::io::save_weights(scratch / "a", saved);
+  gd::io::load(scratch / "a", loaded);
+
+  CHECK(loaded[awkward_name] == pair);
+  check_contains(nlohmann::json::parse(gd::to_json(program)).dump(),
+                 nlohmann::json(awkward_name).dump());
 }
 
 TEST_CASE("a failed load names the file and every fault, and changes nothing") {

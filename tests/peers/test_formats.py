@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from support import output_of, program, scratch_folder
 
-NAMES = ['a "b" \'c\' \\n \\N\\', "two\nlines", "&amp; <i>{x|y}", "é中😀\u202e"]
+NAMES = ["a \"b\" 'c' \\n \\N\\", "two\nlines", "&amp; <i>{x|y}", "é中😀\u202e"]
 
 
 class Formats(unittest.TestCase):

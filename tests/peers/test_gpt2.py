@@ -50,7 +50,14 @@ class Gpt2(unittest.TestCase):
         self.check_greedy_tokens(str(folder))
 
     def test_any_text_is_tokenized_alike(self) -> None:
-        pieces = [*" \n\t\r\u00a0\u3000'\".-7²٣éßЖ中😀\u0301\u200d", "  ", "'s", "'LL", "word", "42"]
+        pieces = [
+            *" \n\t\r\u00a0\u3000'\".-7²٣éßЖ中😀\u0301\u200d",
+            "  ",
+            "'s",
+            "'LL",
+            "word",
+            "42",
+        ]
         dice = random.Random(0)
         for _ in range(10):
             text = "".join(dice.choices(pieces, k=300))
