@@ -210,6 +210,27 @@ TEST_CASE("loops of many tiles give the same bits on one thread and on two") {
   check_against_reference(gd::build(write), 2e-6);
 }
 
+TEST_CASE("narrow rows, transposes and masks of many tiles give the reference's bits") {
+  for (const i64 width : {2, 3, 4, 5, 37}) {
+    const auto write = [&](gd::Graph& g) {
+      const AnyTensor x = g.input("x", {DType::f32, {2, 701, width}});
+      const AnyTensor first = ops::slice(x, 2, 0, 1);
+      const AnyTensor scale = g.input("scale", {DType::f32, {2, 1, 1}});
+      g.output("broadcast", (x + ops::slice(x, 1, 0, 1)) * first * scale);
+      g.output("padded", ops::strided_pad(first, {2, 1, 1}, width) + x);
+      g.output("padded rows", ops::strided_pad(x, {1, 900, 1}, 2000) - 1);
+      g.output("rows", ops::sum(x, {2}));
+      g.output("columns", ops::min(x, {1}));
+      g.output("flipped", ops::transpose(ops::flip(x, {2})));
+      g.output("back", ops::transpose(g.input("wide", {DType::f32, {width, 701}})) * x);
+      g.output("mask", x > 0);
+      g.output("masked", ops::where(g.input("keep", {DType::boolean, x.shape()}), x, 9));
+      g.output("fourth", ops::pow(x, 4));
+    };
+    check_against_reference(gd::build(write), 0);
+  }
+}
+
 TEST_CASE("tensors with no elements pass through every kind of step") {
   const auto write = [](gd::Graph& g) {
     const AnyTensor none = g.input("none", {DType::f32, {0, 3}});

@@ -11,50 +11,63 @@
 namespace {
 
 namespace simd = graphdsl::cpu::detail;
-using Limits = std::numeric_limits<float>;
 
-/// The special values, and floats spread evenly over all bit patterns.
-std::vector<float> samples() {
-  std::vector<float> x{0.0F,
-                       -0.0F,
-                       1,
-                       -1,
-                       0.5F,
-                       2.5F,
-                       88.72F,
-                       88.73F,
-                       Limits::max(),
-                       Limits::infinity(),
-                       -Limits::infinity()};
-  for (std::uint64_t bits = 0; bits <= 0xFFFFFFFF; bits += 30011)
-    x.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
+/// The special values, numbers spread evenly over all bit patterns, and more in exp's range.
+template <class T>
+std::vector<T> samples() {
+  using Limits = std::numeric_limits<T>;
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  const T overflows = std::log(Limits::max());
+  std::vector<T> x{0,
+                   -T{0},
+                   1,
+                   -1,
+                   0.5,
+                   2.5,
+                   overflows - T{0.01F},
+                   overflows + T{0.01F},
+                   Limits::max(),
+                   Limits::infinity(),
+                   -Limits::infinity()};
+  constexpr Bits count = sizeof(T) == 4 ? 100'003 : 20'011;
+  for (Bits i = 0; i < count; ++i) {
+    const T share = 2 * static_cast<T>(i) / count - 1;
+    x.push_back(std::bit_cast<T>(static_cast<Bits>(i * (~Bits{0} / count))));
+    if (i % 2 == 0) x.push_back(share * share * share * overflows);
+  }
   x.resize(x.size() / 16 * 16);
   return x;
 }
 
 /// Infinite for a wrong NaN or infinity. Results at the edge of the denormals may be zero.
-double ulps(float got, double exact) {
-  const auto rounded = static_cast<float>(exact);
+template <class T, class Exact>
+double ulps(T got, Exact exact) {
+  using Limits = std::numeric_limits<T>;
+  const auto rounded = static_cast<T>(exact);
   if (std::isnan(rounded)) return std::isnan(got) ? 0 : INFINITY;
   if (std::isinf(rounded) || !std::isfinite(got)) return got == rounded ? 0 : INFINITY;
-  const double tiny = 1.5 * Limits::min();
+  const Exact tiny = Exact{1.5} * Limits::min();
   if (std::abs(exact) < tiny) return std::abs(got - exact) < tiny ? 0 : INFINITY;
-  return std::abs(got - exact) / std::ldexp(1.0, std::ilogb(exact) - 23);
+  return static_cast<double>(
+      std::ldexp(std::abs(got - exact), Limits::digits - 1 - std::ilogb(exact)));
 }
 
 template <class Function>
 struct Map {
-  template <class Tag>
-  GRAPHDSL_INLINE static void run(const float* x, float* y, std::size_t count) {
-    using V = simd::Floats<Tag>;
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(const T* x, T* y, std::size_t count) {
+    using V = simd::Vec<T, Tag>;
     for (std::size_t i = 0; i < count; i += V::lanes) Function{}(V::load(x + i)).store(y + i);
   }
 };
 
-template <class Function>
-double worst_ulps(Function, double (*exact)(double)) {
-  static const std::vector<float> x = samples();
-  std::vector<float> y(x.size());
+template <class T>
+using Wider = std::conditional_t<sizeof(T) == 4, double, long double>;
+
+template <class T = float, class Function>
+double worst_ulps(Function, Wider<T> (*exact)(Wider<T>)) {
+  static const std::vector<T> x = samples<T>();
+  std::vector<T> y(x.size());
   double worst = 0;
   for (const auto isa : available_isas()) {
     simd::dispatch<Map<Function>>(isa, x.data(), y.data(), x.size());
@@ -77,6 +90,14 @@ TEST_CASE("vector functions of f32 stay within their stated errors on every inst
   CHECK(worst_ulps(VECTOR(sin), std::sin) <= 2.5);
   CHECK(worst_ulps(VECTOR(cos), std::cos) <= 2.5);
   CHECK(worst_ulps(VECTOR(sigmoid), [](double x) { return 1 / (1 + std::exp(-x)); }) <= 2.5);
+}
+
+TEST_CASE("so do those of f64" * doctest::skip(std::numeric_limits<long double>::digits < 64)) {
+  CHECK(worst_ulps<double>(VECTOR(exp), std::exp) <= 1.5);
+  CHECK(worst_ulps<double>(VECTOR(expm1), std::expm1) <= 2);
+  CHECK(worst_ulps<double>(VECTOR(tanh), std::tanh) <= 2.5);
+  CHECK(worst_ulps<double>(VECTOR(sigmoid), [](long double x) { return 1 / (1 + std::exp(-x)); }) <=
+        2.5);
 }
 
 TEST_CASE("vector rounding is exact") {

@@ -138,7 +138,7 @@ class RandomGraph {
       case 0: return ops::abs(-x);
       case 1: return ops::relu(x);
       case 2: return ops::floor(x / 2);
-      case 3: return ops::cast(!(x < 1) | ((x <= 2) & (x == 0)), x.dtype());
+      case 3: return ops::cast((!(x < 1)) | ((x <= 2) & (x == 0)), x.dtype());
       default: return tamed(ops::cast(ops::cast(x, other), x.dtype()));
     }
   }

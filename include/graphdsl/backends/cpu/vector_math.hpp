@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <limits>
+#include <numbers>
 
 #include <graphdsl/backends/cpu/simd.hpp>
 
-// Elementary functions of vectors. The f32 ones are minimax polynomials, whose errors docs/cpu.md
-// states. The f64 ones go lane by lane through the C library.
+// Elementary functions of vectors. docs/cpu.md states their errors. In f64, all but those built on
+// exp go lane by lane through the C library.
 
 namespace graphdsl::cpu::detail {
 
@@ -65,60 +66,85 @@ GRAPHDSL_INLINE Vec<T, Tag> ceil(const Vec<T, Tag>& x) {
 }
 
 /// Horner's rule, highest power first.
-template <class Tag, class... Rest>
-GRAPHDSL_INLINE Floats<Tag> polynomial(const Floats<Tag>& x, float highest, Rest... rest) {
-  auto sum = Floats<Tag>::splat(highest);
-  ((sum = fma(sum, x, Floats<Tag>::splat(rest))), ...);
+template <class T, class Tag, class... Rest>
+GRAPHDSL_INLINE Vec<T, Tag> polynomial(const Vec<T, Tag>& x, T highest, Rest... rest) {
+  auto sum = Vec<T, Tag>::splat(highest);
+  ((sum = fma(sum, x, Vec<T, Tag>::splat(rest))), ...);
   return sum;
 }
 
-/// Adding this rounds a small float to an integer, which then stands in the low bits of the sum.
-inline constexpr float integer_shift = 0x1.8p23F;
+/// One of two constants, for f32 or for f64.
+template <class T>
+constexpr T by_width(float single, double wide) {
+  return static_cast<T>(sizeof(T) == 4 ? single : wide);
+}
+
+/// Adding this rounds a small number to an integer, which then stands in the low bits of the sum.
+template <class T>
+inline constexpr T integer_shift = T{1.5} / std::numeric_limits<T>::epsilon();
 
 /// exp(x) as 2^n (1 + fraction), for x in a range that the caller has bounded.
-template <class Tag>
+template <class T, class Tag>
 struct SplitExp {
-  using V = Floats<Tag>;
-  typename V::Bits n;  // Only the low nine bits count.
+  using V = Vec<T, Tag>;
+  using Limits = std::numeric_limits<T>;
+  /// exp of the first is infinite, and exp of the second is about the least normal number.
+  static constexpr T highest = by_width<T>(89, 710);
+  static constexpr T lowest = by_width<T>(-87.3F, -708.3);
+
+  typename V::Bits n;  // Only the low bits count.
   V fraction;
 
   GRAPHDSL_INLINE explicit SplitExp(const V& x) {
-    const V shifted = fma(x, V::splat(1.44269504F), V::splat(integer_shift));
-    const V whole = shifted - V::splat(integer_shift);
-    const V r = fma(whole, V::splat(2.12194440e-4F), fma(whole, V::splat(-0.693359375F), x));
-    const V tail = polynomial(r, 0.0013882515F, 0.008366538F, 0.0416672F, 0.16666543F, 0.49999997F);
+    // log(2) in two parts, the first so short that its product with `whole` is exact.
+    constexpr T coarse = by_width<T>(0x1.63p-1F, 0x1.62e42feep-1);
+    constexpr T fine = by_width<T>(-2.12194440e-4F, 1.90821492927058770e-10);
+    const V shifted = fma(x, V::splat(std::numbers::log2e_v<T>), V::splat(integer_shift<T>));
+    const V whole = shifted - V::splat(integer_shift<T>);
+    const V r = fma(whole, V::splat(-fine), fma(whole, V::splat(-coarse), x));
+    V tail;
+    if constexpr (sizeof(T) == 4) {
+      tail = polynomial(r, 0.0013882515F, 0.008366538F, 0.0416672F, 0.16666543F, 0.49999997F);
+    } else {
+      tail =
+          polynomial(r, 1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880,
+                     1. / 40320, 1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, .5);
+    }
     n = shifted.template as<typename V::Bits>();
     fraction = fma(r * r, tail, r);
   }
-  /// 2^(n + by), which is zero for n + by = -127.
+  /// 2^(n + by), which is zero just below the normal numbers.
   GRAPHDSL_INLINE V power(int by) const {
-    return ((n + V::Bits::splat(127 + by)) << 23).template as<V>();
+    const auto exponent = n + V::Bits::splat(Limits::max_exponent - 1 + by);
+    return (exponent << (Limits::digits - 1)).template as<V>();
   }
 };
 
 /// Results below 1.5 times the least normal number may come out as zero.
-template <class Tag>
-GRAPHDSL_INLINE Floats<Tag> exp(const Floats<Tag>& x) {
-  using V = Floats<Tag>;
-  const SplitExp<Tag> e{lesser_of(V::splat(89), greater_of(V::splat(-87.3F), x))};
-  // 2^128 is no float, so one factor of two goes with the fraction.
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> exp(const Vec<T, Tag>& x) {
+  using V = Vec<T, Tag>;
+  using Split = SplitExp<T, Tag>;
+  const Split e{lesser_of(V::splat(Split::highest), greater_of(V::splat(Split::lowest), x))};
+  // The greatest 2^n is not finite, so one factor of two goes with the fraction.
   return fma(e.fraction, V::splat(2), V::splat(2)) * e.power(-1);
 }
 
-template <class Tag>
-GRAPHDSL_INLINE Floats<Tag> expm1(const Floats<Tag>& x) {
-  using V = Floats<Tag>;
-  const SplitExp<Tag> e{lesser_of(V::splat(89), greater_of(V::splat(-20), x))};
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> expm1(const Vec<T, Tag>& x) {
+  using V = Vec<T, Tag>;
+  using Split = SplitExp<T, Tag>;
+  const Split e{lesser_of(V::splat(Split::highest), greater_of(V::splat(-40), x))};
   const V half = e.power(-1);
   const V result = fma(half, e.fraction, half - V::splat(0.5F)) * V::splat(2);
-  return select(abs(x) < V::splat(0x1p-25F), x, result);
+  return select(abs(x) < V::splat(std::numeric_limits<T>::epsilon() / 4), x, result);
 }
 
-template <class Tag>
-GRAPHDSL_INLINE Floats<Tag> tanh(const Floats<Tag>& x) {
-  using V = Floats<Tag>;
-  const V size = lesser_of(V::splat(10), abs(x));
-  const SplitExp<Tag> e{size + size};
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> tanh(const Vec<T, Tag>& x) {
+  using V = Vec<T, Tag>;
+  const V size = lesser_of(V::splat(20), abs(x));
+  const SplitExp<T, Tag> e{size + size};
   const V power = e.power(0);
   const V grown = fma(power, e.fraction, power - V::splat(1));
   return flip(grown / (grown + V::splat(2)), sign_bit(x));
@@ -166,9 +192,9 @@ GRAPHDSL_INLINE Floats<Tag> erf(const Floats<Tag>& x) {
   const V size = lesser_of(V::splat(4), abs(x));
   const V excess = polynomial(size * size, 7.853858e-05F, -0.00080101925F, 0.0051883277F,
                               -0.026853811F, 0.112835854F, -0.37612626F, 0.12837917F);
-  const SplitExp<Tag> erfc{polynomial(size - V::splat(1), 0.0001855749F, -0.0018261664F,
-                                      0.009890896F, -0.04150069F, -0.8431183F, -2.6389668F,
-                                      -1.8496056F)};
+  const SplitExp<float, Tag> erfc{polynomial(size - V::splat(1), 0.0001855749F, -0.0018261664F,
+                                             0.009890896F, -0.04150069F, -0.8431183F, -2.6389668F,
+                                             -1.8496056F)};
   const V power = erfc.power(0);
   const V far = V::splat(1) - fma(power, erfc.fraction, power);
   return flip(select(size < V::splat(1), fma(size, excess, size), far), sign_bit(x));
@@ -179,8 +205,8 @@ template <class Tag>
 GRAPHDSL_INLINE Floats<Tag> sine(const Floats<Tag>& x, float quarters, double (*exact)(double)) {
   using V = Floats<Tag>;
   const V offset = V::splat(quarters / 2);
-  const V shifted = fma(x, V::splat(0.318309886F), offset) + V::splat(integer_shift);
-  const V turns = shifted - V::splat(integer_shift) - offset;
+  const V shifted = fma(x, V::splat(0.318309886F), offset) + V::splat(integer_shift<float>);
+  const V turns = shifted - V::splat(integer_shift<float>) - offset;
   // Pi in parts so short that their products with `turns` are exact.
   V r = fma(turns, V::splat(-3.140625F), x);
   r = fma(turns, V::splat(-0.0009670257568359375F), r);
@@ -209,11 +235,8 @@ GRAPHDSL_INLINE Floats<Tag> cos(const Floats<Tag>& x) {
   GRAPHDSL_INLINE Doubles<Tag> name(const Doubles<Tag>& x) {           \
     return each_lane(x, [](double v) { return __builtin_##name(v); }); \
   }
-GRAPHDSL_FROM_LIBM(exp)
-GRAPHDSL_FROM_LIBM(expm1)
 GRAPHDSL_FROM_LIBM(log)
 GRAPHDSL_FROM_LIBM(log1p)
-GRAPHDSL_FROM_LIBM(tanh)
 GRAPHDSL_FROM_LIBM(erf)
 GRAPHDSL_FROM_LIBM(sin)
 GRAPHDSL_FROM_LIBM(cos)

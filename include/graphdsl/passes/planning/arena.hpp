@@ -168,7 +168,8 @@ class ArenaPlanner {
   constexpr void place(NodeId id, int at, int slot, Allocator& memory) {
     const Step& step = steps_[at];
     const i64 bytes = bytes_[nodes_[id].type];
-    const bool reuses = program_.options.in_place && !ir::is_reduction(nodes_[id].op);
+    const bool reuses = program_.options.in_place && !ir::is_reduction(nodes_[id].op) &&
+                        (step.kind != Step::kernel || !ir::is_control_flow(nodes_[step.node].op));
     // The newest operand is the likeliest to be in the cache of just the core that writes it.
     NodeId donor = 0;
     for (int i = 0; reuses && i < step.inputs; ++i) {

@@ -11,6 +11,9 @@ using Word = std::uint64_t;
 /// No loop has more inputs, constants and operations together, nor more inputs and outputs.
 inline constexpr int max_registers = 64;
 
+/// Rows this short would waste a vector each, so a loop runs over many of them as one.
+inline constexpr int narrow_row = 4;
+
 /// The type that a loop computes a dtype in: f32, f64 or i64. A bool is 0 or 1 in any of them.
 constexpr DType lane_of(DType dtype) {
   return dtype == DType::f64 ? dtype : is_integer(dtype) ? DType::i64 : DType::f32;

@@ -96,9 +96,12 @@ class StepWriter {
     const Shape& shape = types_[nodes_[shaped].type].shape;
     head_ = head, lane_ = members_[head].lane, first_port_ = out_.ports.size();
     inputs_ = constants_ = operations_ = repeated_ = 0;
-    for (from_end_ = 1; from_end_ <= shape.count && shape.extents[shape.count - from_end_] == 1;)
-      ++from_end_;
-    single_element_ = from_end_ > shape.count;
+    columns_ = rows_ = 0;
+    for (int axis = shape.count - 1; axis >= 0 && rows_ == 0; --axis) {
+      if (shape.extents[axis] == 1) continue;
+      (columns_ == 0 ? columns_ : rows_) = shape.count - axis;
+      if (rows_ == 0 && shape.extents[axis] > narrow_row) break;
+    }
 
     for (NodeId id = head; id != 0; id = members_[id].next) held_[id] = {head, compute(id)};
     Word outputs = 0;
@@ -125,7 +128,10 @@ class StepWriter {
       const auto exponent = std::bit_cast<f64>(bits_of(views_[operands[1]].root));
       if (exponent == 1) return a;
       if (exponent == 2) return emit(Op::mul, dtype, a, a, a);
-      if (exponent == 3) return emit(Op::mul, dtype, emit(Op::mul, lane_, a, a, a), a, a);
+      if (exponent == 3 || exponent == 4) {
+        const Word square = emit(Op::mul, lane_, a, a, a);
+        return emit(Op::mul, dtype, square, exponent == 3 ? a : square, a);
+      }
     }
     const Word b = node.operands.count > 1 ? use(operands[1]) : a;
     const Word c = node.operands.count > 2 ? use(operands[2]) : a;
@@ -162,14 +168,15 @@ class StepWriter {
 
   constexpr Word fetch(const View& view) {
     if (view.layout == uniform) return constant(bits_of(view.root));
-    if (!single_element_ && repeats(view)) repeated_ |= Word{1} << inputs_;
+    if (columns_ != 0 && repeats(view, columns_) && (rows_ == 0 || repeats(view, rows_)))
+      repeated_ |= Word{1} << inputs_;
     return out_.ports.push(view), inputs_++;
   }
 
-  /// Whether the view has one value along the loop's innermost axis.
-  constexpr bool repeats(const View& view) const {
+  /// Whether the view has one value along an axis.
+  constexpr bool repeats(const View& view, int from_end) const {
     const Shape& shape = types_[nodes_[view.node].type].shape;
-    const int axis = shape.count - from_end_;
+    const int axis = shape.count - from_end;
     if (view.layout >= 0 && found_.layouts[view.layout].padded_axis >= 0) return false;
     return axis < 0 || shape.extents[axis] == 1 ||
            (view.layout >= 0 && found_.layouts[view.layout].strides[axis] == 0);
@@ -236,8 +243,9 @@ class StepWriter {
   NodeId head_ = 0;
   DType lane_ = DType::f32;
   int first_port_ = 0;
-  int from_end_ = 1;  // Its innermost axis that is longer than 1.
-  bool single_element_ = false;
+  // Counted from the end, its innermost axis longer than 1 and, if that is narrow, the next. Or 0.
+  int columns_ = 0;
+  int rows_ = 0;
   Word inputs_ = 0, constants_ = 0, operations_ = 0, repeated_ = 0;
   Word constant_words_[max_registers]{};
   Word operation_words_[max_registers]{};

@@ -119,10 +119,14 @@ class Loop {
     const Index width = extents_[columns_axis];
     Index widest = direct_tile_bytes / lane_bytes_;
     Index scratch = 0;
+    flat_ = width <= planning::narrow_row && extents_[rows_axis] > planning::narrow_row;
+    for (const Port& port : ports_)
+      flat_ = flat_ && !(port.repeats && port.strides[rows_axis] != 0);
     for (Port& port : ports_) {
+      const bool has_gaps = port.strides[rows_axis] != width * lane_bytes_ || port.padded_axis >= 0;
       const Index across = port.strides[columns_axis];
       const bool scattered = !port.staged && !port.repeats && width > 1 && across != lane_bytes_;
-      port.staged = port.staged || scattered;
+      port.staged = port.staged || scattered || (flat_ && has_gaps && !port.repeats);
       if (port.staged || port.padded_axis >= 0)
         port.scratch = scratch, scratch += staged_tile_bytes;
       // Square tiles keep a transpose in the cache, and tall ones leave a reduction fewer totals.
@@ -208,7 +212,11 @@ class Loop {
           tile.row_bytes[i] = port.strides[rows_axis];
         }
       }
+      const Index rows = tile.rows;
+      const Index columns = tile.columns;
+      if (flat_) tile.rows = 1, tile.columns = rows * columns;
       compute_(&tile);
+      tile.rows = rows, tile.columns = columns;
       for (int i = inputs_; i < count; ++i)
         if (ports_[i].staged) unstage(ports_[i], at, tile, i, resources.workspace, part);
       for (int axis = 0; axis < rank_ && (at[axis] += tile_[axis]) >= extents_[axis]; ++axis)
@@ -237,7 +245,7 @@ class Loop {
         tile.data[i] = port.at.get() + offset, tile.row_bytes[i] = port.strides[rows_axis];
         return;
       }
-      if (end <= first) tile.row_bytes[i] = 0, size[rows_axis] = 1;
+      if (end <= first && !flat_) tile.row_bytes[i] = 0, size[rows_axis] = 1;
       __builtin_memset(to, 0, static_cast<std::size_t>(size[rows_axis] * steps[rows_axis]));
       if (end <= first) return;
       if (axis <= rows_axis) {
@@ -268,6 +276,7 @@ class Loop {
   int inputs_;
   int rank_ = 0;
   bool reduces_ = false;
+  bool flat_ = false;  // Whether each port's rows are adjacent in a tile, and are computed as one.
   Index lane_bytes_;
   Index tiles_ = 1;
   Index parts_ = 1;

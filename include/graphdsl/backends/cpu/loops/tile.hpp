@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstddef>
-#include <graphdsl/backends/cpu/dense/lanes.hpp>
+#include <graphdsl/backends/cpu/dense/copy.hpp>
 #include <graphdsl/passes/planning/recipe.hpp>
 #include <limits>
 
@@ -28,23 +28,52 @@ struct Grid {
   Index across;
 };
 
-using Converter = void (*)(const Grid& to, const Grid& from, Index rows, Index columns);
+using Converter = void (*)(Grid to, Grid from, Index rows, Index columns);
+
+/// Converts the whole chunks of a row of adjacent elements, in a form that compilers vectorize.
+template <class To, class From>
+Index convert_chunks(std::byte* to, const std::byte* from, Index count) {
+  constexpr Index chunk = 16;
+  // A bool is 0 or 1, and vectors of it are made as bytes.
+  using Source = std::conditional_t<std::is_same_v<From, bool>, u8, From>;
+  using Target = std::conditional_t<std::is_same_v<To, bool>, u8, To>;
+  Index done = 0;
+  for (; done + chunk <= count; done += chunk) {
+    Source source[chunk];
+    Target target[chunk];
+    __builtin_memcpy(source, from + done * sizeof(From), sizeof source);
+    for (Index i = 0; i < chunk; ++i) target[i] = static_cast<To>(source[i]);
+    __builtin_memcpy(to + done * sizeof(To), target, sizeof target);
+  }
+  return done;
+}
 
 template <class To, class From>
-void convert_grid(const Grid& to, const Grid& from, Index rows, Index columns) {
-  const Index to_step = to.across;
-  const Index from_step = from.across;
-  for (Index row = 0; row < rows; ++row) {
-    std::byte* target = to.data + row * to.down;
-    const std::byte* source = from.data + row * from.down;
-    if (std::is_same_v<To, From> && to_step == sizeof(To) && from_step == sizeof(To) &&
-        columns > 8) {
-      __builtin_memcpy(target, source, columns * sizeof(To));
+void convert_grid(Grid to, Grid from, Index rows, Index columns) {
+  constexpr bool copies = std::is_same_v<To, From>;
+  constexpr bool is_mask_or_image = (std::is_same_v<To, bool> && std::is_same_v<From, f32>) ||
+                                    (std::is_same_v<To, f32> && sizeof(From) == 1);
+  if (columns <= planning::narrow_row && rows > columns)
+    std::swap(rows, columns), std::swap(to.down, to.across), std::swap(from.down, from.across);
+  const bool adjacent = to.across == sizeof(To) && from.across == sizeof(From);
+  if constexpr (copies && std::is_same_v<To, f32>) {
+    if (!adjacent && to.across == sizeof(f32) && from.down == sizeof(f32) && rows >= 4) {
+      return Baseline::run<Transpose>(reinterpret_cast<f32*>(to.data), to.down / to.across,
+                                      reinterpret_cast<const f32*>(from.data),
+                                      from.across / from.down, columns, rows);
+    }
+  }
+  for (Index row = 0; row < rows; ++row, to.data += to.down, from.data += from.down) {
+    Index i = 0;
+    if (copies && adjacent && columns > 8) {
+      __builtin_memcpy(to.data, from.data, columns * sizeof(To));
       continue;
     }
-    for (Index i = 0; i < columns; ++i, target += to_step, source += from_step) {
-      *reinterpret_cast<To*>(target) =
-          graphdsl::detail::convert<To>(*reinterpret_cast<const From*>(source));
+    if constexpr (is_mask_or_image)
+      if (adjacent) i = convert_chunks<To, From>(to.data, from.data, columns);
+    for (; i < columns; ++i) {
+      *reinterpret_cast<To*>(to.data + i * to.across) = graphdsl::detail::convert<To>(
+          *reinterpret_cast<const From*>(from.data + i * from.across));
     }
   }
 }
@@ -83,15 +112,27 @@ struct Reduction {
                                   Index columns) {
     Index done = 0;
     if constexpr (in_vectors) {
-      if (totals->across == 0) return along_rows<Tag>(*totals, *values, rows, columns);
-      done = down_columns<Tag>(*totals, *values, rows, columns);
+      if (totals->across != 0) {
+        done = down_columns<Tag>(*totals, *values, rows, columns);
+      } else if (columns > planning::narrow_row) {
+        return along_rows<Tag>(*totals, *values, rows, columns);
+      }
     }
-    for (Index row = 0; row < rows; ++row) {
-      const T* value = reinterpret_cast<const T*>(values->data + row * values->down);
-      for (Index i = done; i < columns; ++i) {
-        auto* total =
-            reinterpret_cast<Total<T>*>(totals->data + row * totals->down + i * totals->across);
-        *total = combine(*total, value[i]);
+    const Grid to = *totals;
+    const Grid from = *values;
+    for (Index i = done; i < columns; ++i) {
+      const auto value = [&](Index row) {
+        return reinterpret_cast<T*>(from.data + row * from.down)[i];
+      };
+      const auto total = [&](Index row) -> Total<T>& {
+        return *reinterpret_cast<Total<T>*>(to.data + row * to.down + i * to.across);
+      };
+      if (to.down == 0) {
+        Total<T> held = total(0);
+        for (Index row = 0; row < rows; ++row) held = combine(held, value(row));
+        total(0) = held;
+      } else {
+        for (Index row = 0; row < rows; ++row) total(row) = combine(total(row), value(row));
       }
     }
   }
