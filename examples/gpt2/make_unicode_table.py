@@ -19,8 +19,8 @@ def bounds(example: str) -> list[int]:
 
 def main() -> None:
     print("#pragma once\n")
-    print("// Made by make_unicode_table.py. Each table lists ranges of code points: the first that")
-    print("// is in the class, the first after it that is not, and so on.")
+    print("// Made by make_unicode_table.py. Each table lists ranges of code points: the first")
+    print("// that is in the class, the first after it that is not, and so on.")
     print("namespace gpt2 {\n\n// clang-format off")
     for name, example in EXAMPLES.items():
         numbers = [f"{bound:#x}," for bound in bounds(example)]

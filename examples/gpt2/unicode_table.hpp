@@ -1,7 +1,7 @@
 #pragma once
 
-// Made by make_unicode_table.py. Each table lists ranges of code points: the first that
-// is in the class, the first after it that is not, and so on.
+// Made by make_unicode_table.py. Each table lists ranges of code points: the first
+// that is in the class, the first after it that is not, and so on.
 namespace gpt2 {
 
 // clang-format off
