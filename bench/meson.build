@@ -15,3 +15,4 @@ endif
 executable('time_op', 'time_op.cpp', dependencies: built_dep)
 executable('time_onnx', 'time_onnx.cpp', dependencies: [built_dep, graphdsl_io_dep])
 executable('ipu_calibration', 'ipu_calibration.cpp', dependencies: graphdsl_dep)
+executable('ipu_bert', 'ipu_bert.cpp', dependencies: graphdsl_dep)
