@@ -100,6 +100,17 @@ TEST_CASE("so do those of f64" * doctest::skip(std::numeric_limits<long double>:
         2.5);
 }
 
+TEST_CASE("the cosine of 0 is exactly 1, and that of pi is exactly -1") {
+  const float x[16] = {0, std::numbers::pi_v<float>};
+  float y[16];
+  const auto cosine = VECTOR(cos);
+  for (const auto isa : available_isas()) {
+    simd::dispatch<Map<decltype(cosine)>>(isa, +x, +y, std::size(x));
+    CHECK(y[0] == 1);
+    CHECK(y[1] == -1);
+  }
+}
+
 TEST_CASE("vector rounding is exact") {
   CHECK(worst_ulps(VECTOR(floor), std::floor) == 0);
   CHECK(worst_ulps(VECTOR(ceil), std::ceil) == 0);

@@ -215,7 +215,10 @@ GRAPHDSL_INLINE Floats<Tag> sine(const Floats<Tag>& x, float quarters, double (*
   const V square = r * r;
   const V tail = polynomial(square, -2.3908418e-08F, 2.7526576e-06F, -0.00019840893F, 0.008333331F,
                             -0.16666667F);
-  const V near = flip(fma(r * square, tail, r), shifted.template as<typename V::Bits>() << 31);
+  // The peaks round to exactly 1, which the polynomial may miss.
+  const V peak = flip(V::splat(1), sign_bit(r));
+  const V wave = select(V::splat(1.5706F) < abs(r), peak, fma(r * square, tail, r));
+  const V near = flip(wave, shifted.template as<typename V::Bits>() << 31);
   const auto far = V::splat(200) < abs(x);
   return sum_lanes(far) == 0 ? near : select(far, each_lane(x, exact), near);
 }
