@@ -54,7 +54,9 @@ inline std::string advice(const TileProgram& program, const TileHistory& tile) {
           program.target.ipus == 1 ? "shard over several IPUs"
                                    : "shard over more IPUs, or move layers off this one",
           "are variables");
-  suggest(wide, "use f16", "are f32 that could be halved");
+  if (std::ranges::none_of(program.buffers,
+                           [](const Buffer& b) { return b.element == DType::f16; }))
+    suggest(wide, "use f16", "are f32");
   suggest(tile.use.temporaries + stashed - product_scratch - updating,
           "use a smaller batch, and accumulate gradients", "are activations and gradients");
   suggest(product_scratch, "lower Options::memory_proportion",

@@ -78,14 +78,14 @@ function stacked(element, layers, axis, label, describe, mark) {
     heights = heights.map((height, i) => height - bytes[i]);
   }
   if (near) {
-    svg += `<path d="M${left} ${y(target.tile_bytes)}H${right}" stroke="var(--red)" ` +
+    svg += `<path d="M${left} ${y(target.tile_bytes)}H${right}" stroke="var(--ink)" ` +
       `stroke-width="1.5" stroke-dasharray="6 4"/>`;
   }
   for (let i = 0; i < n; i += Math.ceil(n / 8)) {
     svg += `<text x="${x(i + .5)}" y="${bottom + 16}" text-anchor="middle">${label(i)}</text>`;
   }
   svg += `<text x="${right}" y="${bottom + 16}" text-anchor="end">${axis}</text>`;
-  element.innerHTML = key([...layers, ...(near ? [[`limit, ${size(target.tile_bytes)}`, 'red']] : [])]) +
+  element.innerHTML = key([...layers, ...(near ? [[`limit, ${size(target.tile_bytes)}`, 'ink']] : [])]) +
     `<svg viewBox="0 0 ${width} ${bottom + 22}" role="img" aria-label="Bytes by ${axis}">${svg}` +
     `<path class="cursor" stroke="var(--ink)"/></svg><p class="readout"></p>`;
   const show = i => {
