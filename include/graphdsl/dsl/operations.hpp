@@ -1,6 +1,7 @@
 #pragma once
 
 // Every typed operation.
+#include <graphdsl/dsl/collectives.hpp>
 #include <graphdsl/dsl/conv.hpp>
 #include <graphdsl/dsl/elementwise.hpp>
 #include <graphdsl/dsl/indexing.hpp>

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <graphdsl/dsl/custom.hpp>
+#include <graphdsl/mpi/exchange.hpp>
+#include <graphdsl/ops/reduce.hpp>
+#include <graphdsl/passes/compact.hpp>
+
+// Turns a replica's collectives into custom ops that call MPI, so that a local executor can run it.
+namespace graphdsl::mpi::detail {
+
+using ir::NodeId;
+using ir::Op;
+
+inline int number_in(const ir::Buffer& scalar) { return *static_cast<const i32*>(scalar.data); }
+
+/// (x, ticket) gives the ticket again, which `finish_sum` takes, and so comes after it.
+inline constexpr ir::Extension start_sum{"start_sum",
+                                         [](const ir::Buffer* in, int, const ir::Buffer& out) {
+                                           Exchange::running->start_sum(number_in(in[1]),
+                                                                        in[0].data);
+                                           *static_cast<i32*>(out.data) = number_in(in[1]);
+                                         },
+                                         nullptr};
+
+inline constexpr ir::Extension finish_sum{"finish_sum",
+                                          [](const ir::Buffer* in, int, const ir::Buffer& out) {
+                                            Exchange::running->finish_sum(number_in(in[0]),
+                                                                          out.data);
+                                          },
+                                          nullptr};
+
+inline constexpr ir::Extension gather{"gather",
+                                      [](const ir::Buffer* in, int, const ir::Buffer& out) {
+                                        Exchange::running->gather(in[0], out.data);
+                                      },
+                                      nullptr};
+
+/// (x, root)
+inline constexpr ir::Extension broadcast{"broadcast",
+                                         [](const ir::Buffer* in, int, const ir::Buffer& out) {
+                                           Exchange::running->broadcast(in[0], number_in(in[1]),
+                                                                        out.data);
+                                         },
+                                         nullptr};
+
+inline bool needs_other_ranks(Op op) { return is_collective(op) && op != Op::replica_index; }
+
+inline void require_exchangeable(const ir::Program& program) {
+  const passes::Reaches meets{program, needs_other_ranks};
+  for (NodeId id = 1; id < program.nodes.size(); ++id) {
+    const ir::Node& node = program[id];
+    if (node.op == Op::cond && meets(id)) {
+      throw UnsupportedError{
+          message("ranks may take different branches of a cond, so it cannot hold a collective or "
+                  "a minimize",
+                  where(node.site()))};
+    }
+    if (needs_other_ranks(node.op) &&
+        program.type(program.operand(id, 0)).bytes() > std::numeric_limits<int>::max()) {
+      throw UnsupportedError{
+          message("mpi cannot exchange a tensor of 2 GiB or more", where(node.site()))};
+    }
+  }
+}
+
+inline AnyTensor write_collective(ir::Builder& builder, NodeId id, int rank) {
+  const auto number = [&](int value) { return ops::full(builder, {DType::i32, {}}, value); };
+  const Op op = builder.program[id].op;
+  if (op == Op::replica_index) return number(rank);
+  const AnyTensor x{builder, builder.program.operand(id, 0)};
+  if (op == Op::replica_broadcast)
+    return add_custom(broadcast, x.type(), {x, number(builder.program.index(id))});
+  const auto gathered = [&] {
+    return add_custom(gather, {x.dtype(), x.shape().inserted(0, builder.program.options.replicas)},
+                      {x});
+  };
+  if (op == Op::all_gather) return gathered();
+  if (const auto kind = builder.program.attributes<ir::AllReduce>(id).kind;
+      kind != ir::AllReduce::sum) {
+    // MPI's own maximum need not pass a NaN on.
+    const AnyTensor all =
+        ops::cast(gathered(), x.dtype() == DType::boolean ? DType::u8 : x.dtype());
+    return ops::cast(kind == ir::AllReduce::max ? ops::max(all, {0}) : ops::min(all, {0}),
+                     x.dtype());
+  }
+  const AnyTensor wide = ops::cast(x, size_of(x.dtype()) >= 4 ? x.dtype()
+                                      : is_float(x.dtype())   ? DType::f32
+                                                              : DType::i32);
+  const AnyTensor ticket = add_custom(start_sum, {DType::i32, {}}, {wide, number(0)});
+  return ops::cast(add_custom(finish_sum, wide.type(), {ticket}), x.dtype());
+}
+
+inline bool starts_sum(const ir::Program& program, NodeId id) {
+  return program[id].op == Op::custom && program.extensions[program.index(id)] == &start_sum;
+}
+
+/// Starts each sum as soon as its gradient exists, and not where the update first needs it.
+inline void start_sums_early(ir::Program& program, ir::Body& body) {
+  // A gradient reaches its sum through at most a transpose, a division and a cast.
+  constexpr int longest_chain = 4;
+  Vec<int> reach(program.nodes.size(), 0);
+  for (int at = body.order.size() - 1; at > 0; --at) {
+    const NodeId id = body.order[at];
+    if (starts_sum(program, id)) reach[id] = longest_chain + 1;
+    for (const NodeId x : program.operands(id)) {
+      const Op op = program[x].op;
+      const bool is_light = op == Op::full || op == Op::cast || op == Op::div || op == Op::mul ||
+                            op == Op::reshape || op == Op::permute;
+      if (is_light && x != body.order[0]) reach[x] = std::max(reach[x], reach[id] - 1);
+    }
+  }
+  passes::hoist(program, body, [&](NodeId id) { return reach[id] > 0; });
+}
+
+inline void use_exchange(ir::Program& program, Exchange& exchange, int rank) {
+  require_exchangeable(program);
+  ir::Builder builder{program};
+  passes::Rewriter rewriter{builder};
+  rewriter.run([&](NodeId id) {
+    if (!is_collective(program[id].op)) return;
+    builder.adopt_context(id);
+    rewriter.replace(id, write_collective(builder, id, rank).node);
+  });
+  for (ir::Body& body : program.bodies) {
+    start_sums_early(program, body);
+    for (const NodeId id : body.order) {
+      if (!starts_sum(program, id)) continue;
+      const int ticket = exchange.add_sum(program.type(program.operand(id, 0)));
+      program.nodes[program.operand(id, 1)].attributes = builder.pack(ops::Literal{ticket}.fill);
+    }
+  }
+  exchange.allocate();
+  passes::compact(program);
+}
+
+}  // namespace graphdsl::mpi::detail

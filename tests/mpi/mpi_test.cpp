@@ -1,0 +1,194 @@
+// Every rank runs these tests. jobs.py starts them, and checks the cases that must end the job.
+
+#include <csignal>
+#include <graphdsl/io/checkpoint.hpp>
+#include <graphdsl/mpi.hpp>
+#include <support/backends.hpp>
+#include <support/cpu.hpp>
+#include <support/golden.hpp>
+#include <support/random_graph.hpp>
+
+namespace gd = graphdsl;
+using namespace gd::testing;
+using doctest::Contains;
+using gd::AnyTensor, gd::DType, gd::f32, gd::feed, gd::HostTensor, gd::i32, gd::i64, gd::Tensor;
+
+namespace {
+
+std::string events;
+
+gd::mpi::World& world() {
+  static gd::mpi::World only;
+  return only;
+}
+
+gd::AnySession open_on_ranks(const gd::Built& program, i64 bucket_bytes = 1 << 20) {
+  return gd::Session{program,
+                     gd::mpi::Executor{world(), gd::cpu::Executor{.threads = 1}, bucket_bytes},
+                     {.seed = static_cast<std::uint64_t>(world().rank())}};
+}
+
+/// The identity, whose gradient notes when it is computed.
+struct Noted {
+  static constexpr const char* name = "noted";
+  static constexpr gd::TypeOrRefusal infer(gd::TensorType x) { return x; }
+  static void kernel(gd::KernelOutput y, gd::KernelInput x) {
+    events += 'n';
+    std::ranges::copy(x.values<f32>(), y.values<f32>().begin());
+  }
+  static constexpr AnyTensor gradient(const AnyTensor& dy, const AnyTensor&, const AnyTensor&) {
+    return gd::custom<Noted>(dy);
+  }
+};
+
+auto classifier(i64 batch) {
+  return [=](gd::Graph& g) {
+    gd::nn::Linear<5, 7> body{g / "body"};
+    gd::nn::Linear<7, 3> head{g / "head"};
+    const AnyTensor hidden = gd::custom<Noted>(tanh(body(g.input("x", {DType::f32, {batch, 5}}))));
+    gd::Gradients gradients = gd::grad(
+        cross_entropy(head(hidden), g.input("labels", {DType::i32, {batch}})), g.parameters());
+    gd::clip_grad_norm(gradients, 0.2);
+    gd::apply_gradients(gradients, gd::Sgd{.lr = 0.5, .momentum = 0.9});
+  };
+}
+
+/// Step `step` takes 4 samples for each rank. A `rank` of -1 takes them all.
+void train(gd::AnySession& session, int step, int rank = world().rank()) {
+  const i64 ranks = world().size();
+  const HostTensor x = Dice{static_cast<std::uint64_t>(step)}.tensor({DType::f32, {ranks, 4, 5}});
+  HostTensor labels{{DType::i32, {ranks, 4}}};
+  for (i64 i = 0; i < labels.size(); ++i) labels.set(i, (i + step) % 3);
+  if (rank >= 0) {
+    session.run(feed("x", row(x, rank)), feed("labels", row(labels, rank)));
+  } else {
+    session.run(feed("x", x.values<f32>()), feed("labels", labels.values<i32>()));
+  }
+}
+
+HostTensor on_rank_zero(HostTensor tensor) {
+  MPI_Bcast(tensor.data(), static_cast<int>(tensor.byte_count()), MPI_BYTE, 0, MPI_COMM_WORLD);
+  return tensor;
+}
+
+}  // namespace
+
+/// MPI's profiling interface lets a program stand in front of any call.
+int MPI_Iallreduce(const void* from, void* to, int count, MPI_Datatype type, MPI_Op op,
+                   MPI_Comm ranks, MPI_Request* request) {
+  events += 's';
+  return PMPI_Iallreduce(from, to, count, type, op, ranks, request);
+}
+
+TEST_CASE("ranks train as one process does on the whole batch, and hold the same bits") {
+  auto whole = backend("reference").open(gd::build(classifier(4 * world().size())));
+  for (int step = 0; step < 6; ++step) train(whole, step, -1);
+  for (const i64 bucket_bytes : {1, 90, 1 << 20}) {
+    auto session = open_on_ranks(gd::build(classifier(4), world().options()), bucket_bytes);
+    for (int step = 0; step < 6; ++step) train(session, step);
+    for (const auto& [name, value] : session.state()) {
+      CHECK(matches(value, whole[name]));
+      CHECK(value == on_rank_zero(value));
+    }
+  }
+}
+
+TEST_CASE("a full bucket goes out before the backward pass ends") {
+  const auto order = [](i64 bucket_bytes) {
+    auto session = open_on_ranks(gd::build(classifier(4), world().options()), bucket_bytes);
+    events.clear();
+    train(session, 0);
+    return events;
+  };
+  CHECK(order(1) == "nssnss");
+  CHECK(order(96) == "nsns");  // The head has 96 bytes, and the body's bias alone has fewer.
+  CHECK(order(1 << 20) == "nns");
+}
+
+TEST_CASE("collectives, draws, accumulation and state equal those of replicas in one process") {
+  for (const DType dtype : {DType::f32, DType::f64, DType::f16, DType::i8, DType::i64}) {
+    const auto model = [&](gd::Graph& g) {
+      const AnyTensor x = g.input("x", {dtype, {3}});
+      g.output("sum", all_reduce(x));
+      g.output("max", all_reduce<gd::Reduce::max>(x));
+      g.output("all", all_reduce<gd::Reduce::min>(x > 0));
+      g.output("gathered", all_gather(x));
+      g.output("last", broadcast_from(x, world().size() - 1));
+      g.output("index", gd::replica_index(g));
+      g.output("draw", gd::rand<f32, 2>(g));
+      auto w = g.variable<f32, 3>("w", gd::init::ones), seen = g.state<f32, 3>("seen");
+      seen.assign(cast<f32>(x));
+      gd::minimize(sum(square(all_reduce<gd::Reduce::mean>(w * cast<f32>(x)))),
+                   gd::Sgd{.lr = 0.01});
+    };
+    const i64 ranks = world().size(), rank = world().rank();
+    const HostTensor x = Dice{1}.tensor({dtype, {2 * ranks, 3}}, true);
+    HostTensor own{{dtype, {2, 3}}};
+    for (i64 i = 0; i < 6; ++i) own.set(i, x.at<i64>((i / 3 * ranks + rank) * 3 + i % 3));
+    auto unrolled =
+        backend("reference").open(gd::build(model, {.accumulation = 2, .replicas = ranks}));
+    auto session = open_on_ranks(gd::build(model, world().options({.accumulation = 2})));
+    const auto expected = unrolled.run(feed("x", x));
+    for (const auto& [name, value] : session.run(feed("x", own)).all())
+      for (const i64 batch : {0, 1})
+        CHECK(row(value, batch) == row(expected[name], batch * ranks + rank));
+    CHECK(matches(session["w"], unrolled["w"]));
+    CHECK(session["seen"] == unrolled["seen"]);
+  }
+}
+
+TEST_CASE("the ranks' batches are equally many and do not overlap") {
+  std::vector<int> uses(50);
+  int steps = 0;
+  for (const gd::Batch& batch : world().batches(50, 3, 7)) {
+    ++steps;
+    for (const i64 sample : batch.indices()) ++uses[sample];
+  }
+  MPI_Allreduce(MPI_IN_PLACE, uses.data(), 50, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  CHECK(steps == 16 / world().size());
+  CHECK(std::ranges::count(uses, 1) == 48);
+}
+
+TEST_CASE("programs that differ, or that are not for this job, are refused at the start") {
+  const auto scaled = [](gd::Graph& g) {
+    g.output("y", g.input<f32>("x") * (world().rank() == 1 ? 2 : 3));
+  };
+  CHECK_THROWS_WITH(open_on_ranks(gd::build(scaled, world().options())),
+                    Contains("has a different program"));
+  CHECK_THROWS_WITH(open_on_ranks(gd::build(classifier(4))), Contains("world.options()"));
+  const auto branching = [](gd::Graph& g) {
+    Tensor x = g.input<f32>("x");
+    g.output("y", gd::cond(
+                      x > 0, [&] { return Tensor{all_reduce(x)}; }, [&] { return x; }));
+  };
+  CHECK_THROWS_WITH(open_on_ranks(gd::build(branching, world().options())),
+                    Contains("different branches"));
+}
+
+/// Trains with checkpoints in the folder JOB_FOLDER. At step 3, rank 1 does what FAULT says.
+TEST_CASE("job" * doctest::skip()) {
+  const std::filesystem::path checkpoint =
+      std::filesystem::path{std::getenv("JOB_FOLDER")} / "state.safetensors";
+  const std::string fault = std::getenv("FAULT");
+  auto session = open_on_ranks(gd::build(classifier(4), world().options()));
+  int first = 0;
+  if (world().rank() == 0 && exists(checkpoint)) {
+    gd::io::load(checkpoint, session);
+    first = std::stoi(gd::io::read_metadata(checkpoint).at("step"));
+    fmt::print("resuming at step {}\n", first);
+  }
+  for (int step = world().broadcast(first); step < 6; ++step) {
+    if (step == 3 && world().rank() == 1) {
+      if (fault == "kill") world().broadcast(0), std::raise(SIGKILL);
+      if (fault == "throw") throw gd::Error{"a fault of rank 1's own"};
+      if (fault == "label")
+        session.run(feed("x", std::vector<f32>(20)), feed("labels", {0, 1, 2, 9}));
+    } else if (step == 3 && fault == "kill") {
+      world().broadcast(0);  // Rank 0 has saved by now.
+    }
+    train(session, step);
+    if (world().rank() == 0)
+      gd::io::save_state(checkpoint, session, {{"step", std::to_string(step + 1)}});
+  }
+  CHECK(session["head.weight"] == on_rank_zero(session["head.weight"]));
+}
