@@ -54,6 +54,7 @@ inline ir::Program lowered(ir::Program program, i64 opset) {
 inline std::vector<int> chosen_outputs(const ir::Program& program, const Walk& walk,
                                        const std::vector<std::string>& names) {
   std::vector<int> chosen;
+  chosen.reserve(names.size());
   for (const std::string& name : names)
     chosen.push_back(graphdsl::detail::index_of(program, program.outputs, "output", name));
   for (int i = 0; i < program.outputs.size() && names.empty(); ++i)
