@@ -2,6 +2,7 @@
 // Usage: char_gpt FILE
 
 #include <char_gpt/model.hpp>
+#include <cmath>
 #include <common/progress.hpp>
 #include <fstream>
 #include <graphdsl/graphdsl.hpp>
@@ -52,8 +53,8 @@ double bigram_loss(Text train, Text held_out) {
 }
 
 void train_on(Text text, gd::AnySession& trainer) {
-  // More than about 15 passes would only learn a short text by heart.
-  const i64 steps = std::clamp<i64>(15 * std::ssize(text) / (batch_size * context), 100, 2000);
+  // A short text gets fewer steps, as more would only learn it by heart.
+  const i64 steps = std::min(2000L, std::lround(3.5 * std::sqrt(text.size())));
   std::mt19937 random;
   Progress progress{"training", steps};
   for (i64 step = 0; step < steps; ++step, progress.advance()) {

@@ -1,7 +1,7 @@
 ops_test = executable(
   'ops_test',
-  files('cases.cpp', 'checks_test.cpp', 'layers_test.cpp', 'numbers_test.cpp'),
-  dependencies: backends_dep,
+  files('cases.cpp', 'checks_test.cpp', 'deep_test.cpp', 'layers_test.cpp', 'numbers_test.cpp'),
+  dependencies: [backends_dep, example_dep],
   override_options: unoptimized,
 )
 test('ops', ops_test, kwargs: test_settings)
