@@ -1,8 +1,8 @@
 // Trades time for memory: one training step of a 16-layer transformer, with and without
 // recomputation.
 
-#include <chrono>
 #include <common/encoder_layer.hpp>
+#include <ctime>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;
@@ -33,23 +33,23 @@ gd::Built training_step(const Choice& choice) {
 }
 
 int main() {
-  using Clock = std::chrono::steady_clock;
   constexpr int steps = 4;
   fmt::print("{:<12}{:>12}{:>12}{:>12}\n", "recompute", "arena, MiB", "step, ms", "loss");
   for (const Choice& choice : {Choice{"nothing"}, Choice{"norms", gd::Recompute::norms},
                                Choice{"standard", gd::Recompute::standard},
                                Choice{.name = "each layer", .each_layer = true}}) {
     const gd::Built program = training_step(choice);
-    gd::Session session{program};
+    // Processor time on one thread does not depend on what else the machine is doing.
+    gd::Session session{program, gd::cpu::Executor{.threads = 1}};
     f32 loss = 0;
-    std::chrono::duration<double, std::milli> fastest = Clock::duration::max();
+    std::clock_t fastest = std::numeric_limits<std::clock_t>::max();
     for (int step = 0; step < steps; ++step) {
-      const auto start = Clock::now();
+      const std::clock_t start = std::clock();
       loss = session.run()["loss"].item<f32>();
-      fastest = std::min<decltype(fastest)>(fastest, Clock::now() - start);
+      fastest = std::min(fastest, std::clock() - start);
     }
-    fmt::print("{:<12}{:>12.1f}{:>12.0f}{:>12.5f}\n", choice.name,
-               static_cast<double>(gd::cpu::arena_bytes(program)) / (1 << 20), fastest.count(),
-               loss);
+    fmt::print("{:<12}{:>12.1f}{:>12}{:>12.5f}\n", choice.name,
+               static_cast<double>(gd::cpu::arena_bytes(program)) / (1 << 20),
+               fastest * 1000 / CLOCKS_PER_SEC, loss);
   }
 }

@@ -233,3 +233,26 @@ TEST_CASE("a chain 100,000 deep goes through the passes") {
   session.run(gd::feed("x", gd::HostTensor{{3}, {1.0, 2.0, 3.0}}));
   CHECK(session["w"].item<gd::f64>() == 1 - 6 * depth);
 }
+
+TEST_CASE("a graph of 100,000 nodes with thousands of weights goes through the passes") {
+  constexpr int weights = 3000;
+  const auto program = checked_build(
+      [](gd::Graph& g) {
+        const AnyTensor x = g.input<f32>("x");
+        AnyTensor total = x;
+        for (int i = 0; i < weights; ++i) {
+          const auto scope = g.scope({.ipu = i % 4});
+          total = total + gd::ops::sin(x * (g / i).variable<f32>("w", gd::init::zeros));
+        }
+        gd::minimize(total, gd::Sgd{.lr = 1});
+      },
+      {.accumulation = 2, .recompute = Recompute::standard, .replicas = 2});
+  CHECK(program.graph().nodes.size() > 100'000);
+
+  auto session = backend("cpu").open(program);
+  session.run(gd::feed("x", gd::HostTensor{{4}, {1.F, 2.F, 3.F, 4.F}}));
+  int right = 0;
+  for (const auto& weight : session.weights())
+    right += weight.second.item<f32>() == doctest::Approx(-5);
+  CHECK(right == weights);
+}

@@ -321,6 +321,7 @@ TEST_CASE("the program of one replica reduces its gradients once for each update
   CHECK(count_nodes(program, [&](NodeId id) {
           return graph[id].op == Op::all_reduce && graph[id].body == 0;
         }) == 1);
+  CHECK_THROWS_WITH(backend("reference").open(program), Contains("does not support all_reduce"));
 }
 
 TEST_CASE("a placement can be applied to a finished program") {

@@ -219,7 +219,7 @@ constexpr void accumulate_terms_by_stage(ir::Builder& builder) {
 constexpr void hoist_gradients(ir::Builder& builder) {
   ir::Program& program = builder.program;
   if (program.options.pipeline) accumulate_terms_by_stage(builder);
-  hoist(program, program.bodies[0], [&](NodeId id) { return program[id].op == Op::gradient; });
+  hoist(program, [&](NodeId id) { return program[id].op == Op::gradient; });
 }
 
 constexpr bool wants_accumulating(const ir::Program& program) {

@@ -73,25 +73,24 @@ class RegionChooser {
     i64 live_change;  // Of the bytes that later forward nodes read.
   };
 
-  constexpr Vec<Load> loads_along(const Vec<NodeId>& order) const {
-    Vec<i64> bytes;
-    for (const TensorType& type : program_.types) bytes.push(type.bytes());
+  constexpr Vec<Load> loads_along(const Vec<NodeId>& order) {
+    for (int type = bytes_.size(); type < program_.types.size(); ++type)
+      bytes_.push(program_.types[type].bytes());
     Vec<Load> storage(order.size(), {0, 0});
-    Vec<int> positions(program_.nodes.size(), 0);
-    Vec<bool> ended(program_.nodes.size(), false);
+    positions_.resize(program_.nodes.size(), 0), ended_.resize(program_.nodes.size(), false);
     Load* loads = storage.data();
-    for (int at = 0; at < order.size(); ++at) positions.data()[order.data()[at]] = at;
+    for (int at = 0; at < order.size(); ++at) positions_.data()[order.data()[at]] = at;
     for (int at = order.size() - 1; at >= 0; --at) {
       const NodeId id = order.data()[at];
       const ir::Phase phase = program_[id].phase;
       if (phase == ir::Phase::update) continue;
       for (const NodeId x : program_.operands(id)) {
         if (regions_.data()[x] == 0) continue;
-        const i64 size = bytes[program_[x].type];
+        const i64 size = bytes_[program_[x].type];
         if (phase == ir::Phase::backward) {
-          loads[positions[x]].saved = size;
-        } else if (!ended[x]) {
-          ended[x] = true, loads[positions[x]].live_change += size, loads[at].live_change -= size;
+          loads[positions_[x]].saved = size;
+        } else if (!ended_[x]) {
+          ended_[x] = true, loads[positions_[x]].live_change += size, loads[at].live_change -= size;
         }
       }
     }
@@ -127,6 +126,9 @@ class RegionChooser {
 
   const ir::Program& program_;
   Vec<int> regions_;
+  Vec<i64> bytes_;  // Of each type.
+  Vec<int> positions_;
+  Vec<bool> ended_;  // Whether the node's last forward use has been seen.
 };
 
 }  // namespace graphdsl::passes

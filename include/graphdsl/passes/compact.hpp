@@ -17,7 +17,8 @@ constexpr Vec<bool> live_nodes(const ir::Program& program) {
     const NodeId* order = body.order.data();
     for (int at = body.order.size() - 1; at >= 0; --at) {
       const NodeId id = order[at];
-      if (!live[id] && !(live[id] = acts(id))) continue;
+      if (!live[id] && !acts(id)) continue;
+      live[id] = true;
       for (int i = nodes[id].operands.first, end = i + nodes[id].operands.count; i < end; ++i)
         live[pool[i]] = true;
       if (has_results(nodes[id].op))

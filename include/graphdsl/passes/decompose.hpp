@@ -33,8 +33,7 @@ constexpr void decompose_sums(ir::Builder& builder) {
     }
     rewriter.replace(id, total);
   });
-  for (ir::Body& body : program.bodies)
-    hoist(program, body, [&](NodeId id) { return id >= first_add; });
+  hoist(program, [&](NodeId id) { return id >= first_add; });
 }
 
 }  // namespace graphdsl::passes

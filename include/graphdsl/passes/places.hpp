@@ -43,12 +43,11 @@ class ScopeMover {
 /// The places that the nodes of one body name, in the order in which they first appear.
 constexpr Vec<Place> places_in(const ir::Program& program, const ir::Body& body) {
   Vec<Place> places;
-  Vec<bool> marks(program.scopes.size(), false);
-  bool* seen = marks.data();
+  int last_scope = -1;
   const ir::Node* nodes = program.nodes.data();
   for (const NodeId id : body.order) {
-    if (seen[nodes[id].scope]) continue;
-    seen[nodes[id].scope] = true;
+    if (nodes[id].scope == last_scope) continue;
+    last_scope = nodes[id].scope;
     const Place place = place_of(program.scope(id));
     if (place != Place{} && places.find(place) < 0) places.push(place);
   }

@@ -63,28 +63,30 @@ constexpr NodeId clone(ir::Builder& builder, NodeId id, OperandFor operand_for) 
 
 /// Moves each node for which `is_eager(id)` holds to just after the last of its operands.
 template <class IsEager>
-constexpr void hoist(ir::Program& program, ir::Body& body, IsEager is_eager) {
+constexpr void hoist(ir::Program& program, IsEager is_eager) {
   struct Link {
     int anchor;  // The position of the unmoved node that this one is, or follows.
     NodeId next, last;
   };
   Vec<Link> storage(program.nodes.size(), {0, 0, 0});
   Link* links = storage.data();
-  Vec<NodeId> anchors;
-  for (const NodeId id : body.order) {
-    const bool is_result = program[id].op == Op::result;
-    if (!is_result && !is_eager(id)) {
-      links[id] = {anchors.push(id), 0, id};
-      continue;
+  for (ir::Body& body : program.bodies) {
+    Vec<NodeId> anchors;
+    for (const NodeId id : body.order) {
+      const bool is_result = program[id].op == Op::result;
+      if (!is_result && !is_eager(id)) {
+        links[id] = {anchors.push(id), 0, id};
+        continue;
+      }
+      for (const NodeId x : program.operands(id))
+        if (links[x].anchor > links[id].anchor) links[id].anchor = links[x].anchor;
+      Link& anchor = links[anchors[links[id].anchor]];
+      links[anchor.last].next = id, anchor.last = id;
     }
-    for (const NodeId x : program.operands(id))
-      if (links[x].anchor > links[id].anchor) links[id].anchor = links[x].anchor;
-    Link& anchor = links[anchors[links[id].anchor]];
-    links[anchor.last].next = id, anchor.last = id;
+    NodeId* order = body.order.data();
+    for (const NodeId anchor : anchors)
+      for (NodeId id = anchor; id != 0; id = links[id].next) *order++ = id;
   }
-  NodeId* order = body.order.data();
-  for (const NodeId anchor : anchors)
-    for (NodeId id = anchor; id != 0; id = links[id].next) *order++ = id;
 }
 
 /// Whether a node has the same value wherever and whenever it runs.
