@@ -5,13 +5,16 @@
 
 namespace graphdsl::cpu::detail {
 
+/// Stands for a * b + c among decoded operations.
+inline constexpr ir::Op multiply_add = ir::Op::matmul;
+
 /// What is the same for all blocks of a tile.
 struct Decoded {
   int inputs;
   int first_step;
   int step_count;
   int outputs;
-  planning::Operation steps[planning::max_registers];
+  planning::Operation steps[planning::max_registers];  ///< `invalid` if a later one does its work.
   int sources[planning::max_registers];
   /// For each register, the port whose memory can stand in for it, or -1.
   int ports[planning::max_registers];
@@ -21,16 +24,40 @@ struct Decoded {
         first_step{inputs + tile.recipe.constants()},
         step_count{tile.recipe.operations()},
         outputs{tile.recipe.outputs()} {
-    const Recipe recipe = tile.recipe;
+    for (int i = 0; i < step_count; ++i) steps[i] = tile.recipe.operation(i);
+    for (int i = 0; i < outputs; ++i) sources[i] = tile.recipe.output(i).source;
+    if (is_float(tile.recipe.lane())) merge_products(tile.recipe.lane());
+    find_ports(tile);
+  }
+
+ private:
+  void merge_products(DType lane) {
+    u8 uses[planning::max_registers]{};
+    for (int i = 0; i < outputs; ++i) ++uses[sources[i]];
+    for (int i = 0; i < step_count; ++i) {
+      const planning::Operation& step = steps[i];
+      ++uses[step.a], ++uses[step.b], uses[step.c] += step.c != step.a;
+    }
+    for (int i = 0; i < step_count; ++i) {
+      planning::Operation& sum = steps[i];
+      for (const int term : {sum.b, sum.a}) {
+        if (sum.op != ir::Op::add || term < first_step || uses[term] != 1) continue;
+        planning::Operation& product = steps[term - first_step];
+        if (product.op != ir::Op::mul || product.dtype != lane) continue;
+        sum = {multiply_add, sum.dtype, false, product.a, product.b, sum.a + sum.b - term};
+        product.op = ir::Op::invalid;
+      }
+    }
+  }
+
+  void find_ports(const Tile& tile) {
     int last_read[planning::max_registers];
     for (int i = 0; i < first_step + step_count; ++i)
-      ports[i] = i < inputs && !recipe.repeats(i) ? i : -1, last_read[i] = 0;
-    for (int i = 0; i < step_count; ++i) {
-      const planning::Operation& step = steps[i] = recipe.operation(i);
-      last_read[step.a] = last_read[step.b] = last_read[step.c] = first_step + i;
-    }
+      ports[i] = i < inputs && !tile.recipe.repeats(i) ? i : -1, last_read[i] = 0;
+    for (int i = 0; i < step_count; ++i)
+      last_read[steps[i].a] = last_read[steps[i].b] = last_read[steps[i].c] = first_step + i;
     // An input that is handed on as it is must be copied, since a result may take its place.
-    for (int i = 0; i < outputs; ++i) ports[sources[i] = recipe.output(i).source] = -1;
+    for (int i = 0; i < outputs; ++i) ports[sources[i]] = -1;
     for (int i = 0; i < outputs; ++i) {
       bool is_free = sources[i] >= first_step;
       for (int input = 0; input < inputs; ++input)
@@ -54,6 +81,8 @@ struct InterpretedLoop {
     const Decoded code{*tile};
     alignas(64) T room[planning::max_registers][block];
     T* r[planning::max_registers];
+    for (int i = 0; i < code.first_step + code.step_count; ++i) r[i] = room[i];
+    const int share = static_cast<int>(block / most(code.step_count, 1));
     Index left = tile->rows * pieces(tile->columns, V::lanes);
     for (int i = code.inputs; i < code.first_step; ++i)
       fill<V>(room[i], immediate<T>(tile->recipe.constant(i - code.inputs)), least(vectors, left));
@@ -74,15 +103,25 @@ struct InterpretedLoop {
       // Whole vectors of one row are used where they lie.
       const bool direct = run_count == 1 && runs[0].rest == 0;
       const auto lies_in = [&](int i, int port) { return direct && code.ports[i] == port; };
-      for (int i = 0; i < code.first_step + code.step_count; ++i)
+      const auto point = [&](int i) {
         r[i] = direct && code.ports[i] >= 0 ? place(*tile, code.ports[i], start) : room[i];
+      };
+      for (int i = 0; i < code.inputs; ++i) point(i);
+      for (int i = 0; i < code.outputs; ++i) point(code.sources[i]);
       for (int i = 0; i < code.inputs; ++i) {
         // The block before has left what repeats, if it too lay in this row.
         const bool kept = direct && start.column >= block && tile->recipe.repeats(i);
         for (int k = 0; !kept && !lies_in(i, i) && k < run_count; ++k)
           load<V>(room[i], *tile, i, runs[k]);
       }
-      for (int i = 0; i < code.step_count; ++i) {
+      const T* ahead[planning::max_registers];
+      int streams = 0;
+      for (int i = 0; i < code.inputs; ++i)
+        if (lies_in(i, i)) ahead[streams++] = r[i];
+      for (int i = 0, next = block; i < code.step_count; ++i) {
+        // Each operation fetches a little of the next block, so that memory never waits for them.
+        for (const int end = block + (i + 1) * share; next < end; next += 64 / sizeof(T))
+          for (int k = 0; k < streams; ++k) __builtin_prefetch(ahead[k] + next);
         const planning::Operation& step = code.steps[i];
         T* const y = r[code.first_step + i];
         apply<V>(step, y, r[step.a], r[step.b], r[step.c], count * V::lanes);
@@ -139,22 +178,26 @@ struct InterpretedLoop {
 
   template <class V, ir::Op op, bool tanh_form = false>
   GRAPHDSL_INLINE static void each(T* y, const T* a, const T* b, const T* c, Index count) {
+    const auto result = [&](Index at) GRAPHDSL_INLINE_LAMBDA {
+      if constexpr (op == multiply_add) {
+        return fma(V::load(a + at), V::load(b + at), V::load(c + at));
+      } else {
+        return compute<op, tanh_form>(V::load(a + at), V::load(b + at), V::load(c + at));
+      }
+    };
     Index i = 0;
     // These are the commonest, and cost less than a turn of the loop does.
-    if constexpr (op >= ir::Op::add && op <= ir::Op::mul && V::lanes >= 8) {
+    if constexpr (((op >= ir::Op::add && op <= ir::Op::mul) || op == multiply_add) &&
+                  V::lanes >= 8) {
       for (; i + 4 * V::lanes <= count; i += 4 * V::lanes) {
         V results[4];
         GRAPHDSL_UNROLLED
-        for (Index k = 0; k < 4; ++k) {
-          const V left = V::load(a + i + k * V::lanes);
-          results[k] = compute<op, false>(left, V::load(b + i + k * V::lanes), left);
-        }
+        for (Index k = 0; k < 4; ++k) results[k] = result(i + k * V::lanes);
         GRAPHDSL_UNROLLED
         for (Index k = 0; k < 4; ++k) results[k].store(y + i + k * V::lanes);
       }
     }
-    for (; i < count; i += V::lanes)
-      compute<op, tanh_form>(V::load(a + i), V::load(b + i), V::load(c + i)).store(y + i);
+    for (; i < count; i += V::lanes) result(i).store(y + i);
   }
 
   template <class V>
@@ -174,6 +217,8 @@ struct InterpretedLoop {
       GRAPHDSL_CASE(less_equal); GRAPHDSL_CASE(logical_and); GRAPHDSL_CASE(logical_or);
       GRAPHDSL_CASE(where);
       // clang-format on
+      case ir::Op::invalid: return;
+      case multiply_add: return each<V, multiply_add>(y, a, b, c, count);
       case ir::Op::gelu:
         return step.tanh_form ? each<V, ir::Op::gelu, true>(y, a, b, c, count)
                               : each<V, ir::Op::gelu, false>(y, a, b, c, count);
