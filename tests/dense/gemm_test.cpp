@@ -70,15 +70,8 @@ TEST_CASE("a product rounds alike on one thread and on two") {
   auto a = quarters<float>(600 * 700, 1);
   for (float& x : a) x = std::sin(x);
   for (const Size s : {Size{600, 40, 700}, Size{20, 600, 700}, Size{1, 600, 700}}) {
-    std::vector<float> alone;
-    on_every_machine(gemm_scratch_bytes, [&](const Workers& workers) {
-      auto c = unwritten<float>(s.m * s.n);
-      gemm<float>(workers, {s.m, s.n, s.k, 1, {a.data(), s.k}, {a.data(), s.n}, {c.data(), s.n}});
-      if (workers.threads() == 1) {
-        alone = c;
-      } else {
-        CHECK(c == alone);
-      }
+    check_threads_agree(gemm_scratch_bytes, s.m * s.n, [&](const Workers& workers, float* c) {
+      gemm<float>(workers, {s.m, s.n, s.k, 1, {a.data(), s.k}, {a.data(), s.n}, {c, s.n}});
     });
   }
 }

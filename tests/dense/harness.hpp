@@ -64,4 +64,16 @@ void on_every_machine(std::size_t scratch_bytes, const Check& check) {
   }
 }
 
+/// Checks that `compute(workers, result)` gives the same bits on two threads as on one.
+template <class Compute>
+void check_threads_agree(std::size_t scratch_bytes, Index size, const Compute& compute) {
+  std::vector<float> alone;
+  on_every_machine(scratch_bytes, [&](const Workers& workers) {
+    auto got = unwritten<float>(size);
+    compute(workers, got.data());
+    if (workers.threads() == 1) alone = got;
+    CHECK(got == alone);
+  });
+}
+
 }  // namespace dense_test

@@ -157,6 +157,11 @@ TEST_CASE_TEMPLATE("a convolution and its gradients equal the naive loops", T, f
       {2, 3, 3, 3, {{}, {}, slide(4, 2, 1, 3, 0)}},
       {5, 17, 35, 1, {{}, same, slide(12, 3, 1, 1, 1)}},  // by Winograd's method, with odd edges
       {1, 33, 16, 1, {{}, slide(17, 3), slide(14, 3, 1, 3, 2)}},
+      {1,
+       67,
+       85,
+       1,
+       {{}, slide(13, 3, 1, 1, 1), slide(13, 3, 1, 1, 1)}},  // threads share the filters
       {2, 4, 8, 4, {{}, same, same}},
       {2, 20, 7, 1, {{}, slide(6, 1), slide(5, 1)}},
       {2, 5, 1, 1, {{}, slide(3, 2, 1, 4, 3), same}},  // windows of padding alone
@@ -169,6 +174,22 @@ TEST_CASE_TEMPLATE("a convolution and its gradients equal the naive loops", T, f
       c.output_channels_last = layout & 2;
       check_convolution<T>(c);
     }
+  }
+}
+
+TEST_CASE("a convolution and its input's gradient round alike on one thread and on two") {
+  auto values = quarters<float>(1 << 18, 1);
+  for (float& value : values) value = std::sin(value);
+  const Slide large = slide(13, 3, 1, 1, 1), small = slide(3, 3, 1, 1, 1);
+  for (const Convolution& c : {Convolution{1, 100, 100, 1, {{}, large, large}, true, true},
+                               Convolution{2, 100, 100, 1, {{}, small, small}}}) {
+    const Index size = c.batch * c.in_channels * c.window.inputs();
+    const auto bytes = std::max(conv_scratch_bytes(c, ConvPass::forward, sizeof(float)),
+                                conv_scratch_bytes(c, ConvPass::input_gradient, sizeof(float)));
+    check_threads_agree(bytes, 2 * size, [&](const Workers& workers, float* got) {
+      conv_forward(workers, c, values.data(), values.data(), got);
+      conv_input_gradient(workers, c, values.data(), values.data(), got + size);
+    });
   }
 }
 

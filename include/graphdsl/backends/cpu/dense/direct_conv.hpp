@@ -233,7 +233,8 @@ class ConvShare {
                       .column_offsets = depthwise() ? &no_offset : nullptr},
                 .b = {weights_ + tap * c_.out_channels * in_, in_, false, out_ * in_},
                 .c = {.data = sums, .batch_stride = in_, .row_offsets = pixel_offsets_},
-                .epilogue = {.addend = sums}});
+                .epilogue = {.addend = sums},
+                .rows_vary = true});
     }
   }
 
@@ -249,7 +250,9 @@ class ConvShare {
                            1,
                            {dy + first * c_.out_channels + group * out_, c_.out_channels},
                            {weights + group * out_ * patch_, patch_},
-                           {patches, patch_}});
+                           {patches, patch_},
+                           {},
+                           true});
         for (Index i = 0; i < rows; ++i) {
           T* const corner = staged_ + pixel_offsets_[first + i] + group * in_;
           for (Index j = 0; j < patch_; ++j) corner[patch_offsets_[j]] += patches[i * patch_ + j];

@@ -52,6 +52,7 @@ struct Product {
   Factor<T> b{};
   Destination<T> c{};
   Epilogue<T> epilogue{};
+  bool rows_vary = false;  ///< `m` is a thread's share, so it must not decide the order of sums
 };
 
 /// A block of `b` is packed into panels and stays in the level 2 cache, while strips of `a` pass
@@ -138,7 +139,7 @@ class Multiplier {
     const bool compact =
         p_.b.cached || p_.b.stride <= width_ || p_.k * p_.b.stride * size <= Blocking::level1_bytes;
     // With few rows, b is streamed once, a few of its rows at a time.
-    const bool streams = !p_.b.transposed && !compact && p_.m <= 2 * tile_rows;
+    const bool streams = !p_.b.transposed && !compact && !p_.rows_vary && p_.m <= 2 * tile_rows;
     const bool packs = p_.b.transposed || (!compact && !streams);
     // A packed left side is packed again for each block of b, so those are made wide.
     const Index limit = streams        ? (p_.m == 1 ? 8 : 16)
@@ -267,7 +268,13 @@ template <class T>
 [[gnu::noinline]] void gemm(const Workers& workers, const Product<T>& product) {
   const Product<T>& p = product;
   if (p.m == 0 || p.n == 0) return;
-  const bool plain = !p.epilogue.bias && !p.a.row_offsets && !p.c.row_offsets;
+  if (p.k == 0 && (!p.a.data || !p.b.data)) {
+    // Empty factors are never read, but tiles step through their addresses.
+    Product<T> empty = p;
+    empty.a = empty.b = {p.c.data};
+    return gemm(workers, empty);
+  }
+  const bool plain = !p.epilogue.bias && !p.rows_vary && !p.a.row_offsets && !p.c.row_offsets;
   if (plain && p.n == 1 && p.m > 1 && p.c.stride == 1 && (p.b.transposed || p.b.stride == 1)) {
     // A column is a row of the transposed product, and vectors run along rows.
     return gemm<T>(workers, {1,

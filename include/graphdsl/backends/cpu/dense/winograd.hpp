@@ -154,6 +154,7 @@ class Winograd {
         backward_(backward),
         in_(backward ? c.out_channels : c.in_channels),
         out_(backward ? c.in_channels : c.out_channels),
+        all_out_(out_),
         y_(backward ? c.window.y.reversed() : c.window.y),
         x_(backward ? c.window.x.reversed() : c.window.x),
         across_(pieces(x_.output, 2)),
@@ -163,25 +164,19 @@ class Winograd {
   }
 
   void forward(const T* x, const T* weights, T* y, const Epilogue<T>& epilogue) const {
-    team_.each(pieces(in_, band),
-               [&](Index task, int thread) { transform_filters(weights, task * band, thread); });
-    const Index blocks = whole_pieces(pieces(tiles_, layout_.tiles), team_.threads());
-    const Index step = whole_pieces(pieces(tiles_, blocks), 2);
-    team_.each(pieces(tiles_, step), [&](Index block, int thread) {
-      const Index first = block * step;
-      const Index count = least(step, tiles_ - first);
-      T* const inputs = at(thread, layout_.inputs);
-      T* const outputs = at(thread, layout_.outputs);
-      gather<InputToPlanes>(inputs, x, first, count, thread);
-      gemm<T>(team_.only(thread), {count,
-                                   out_,
-                                   in_,
-                                   planes,
-                                   {inputs, in_, false, layout_.tile_plane},
-                                   {at(0, layout_.filters), out_, false, layout_.filter_plane},
-                                   {outputs, out_, layout_.tile_plane}});
-      scatter(y, outputs, first, count, epilogue, thread);
-    });
+    const Index threads = team_.threads();
+    // Where the filters outweigh the tiles, each thread keeps to its own filters.
+    if (threads > 1 && tiles_ < 2 * out_ && out_ >= 2 * band * threads) {
+      return team_.each(threads, [&](Index share, int thread) {
+        Winograd part = *this;
+        part.team_ = team_.only(thread);
+        part.first_out_ = out_ / band * share / threads * band;
+        part.out_ = (share + 1 < threads ? out_ / band * (share + 1) / threads * band : out_) -
+                    part.first_out_;
+        part.by_tiles(x, weights, y, epilogue);
+      });
+    }
+    by_tiles(x, weights, y, epilogue);
   }
 
   void weight_gradient(const T* x, const T* dy, T* dw) const {
@@ -218,6 +213,29 @@ class Winograd {
   struct Corner {
     Index image, y, x;
   };
+
+  void by_tiles(const T* x, const T* weights, T* y, const Epilogue<T>& epilogue) const {
+    team_.each(pieces(in_, band),
+               [&](Index task, int thread) { transform_filters(weights, task * band, thread); });
+    const Index blocks = whole_pieces(pieces(tiles_, layout_.tiles), team_.threads());
+    const Index step = whole_pieces(pieces(tiles_, blocks), 2);
+    team_.each(pieces(tiles_, step), [&](Index block, int thread) {
+      const Index first = block * step;
+      const Index count = least(step, tiles_ - first);
+      T* const inputs = at(thread, layout_.inputs);
+      T* const outputs = at(thread, layout_.outputs);
+      gather<InputToPlanes>(inputs, x, first, count, thread);
+      gemm<T>(team_.only(thread), {.m = count,
+                                   .n = out_,
+                                   .k = in_,
+                                   .batch = planes,
+                                   .a = {inputs, in_, false, layout_.tile_plane},
+                                   .b = {at(0, layout_.filters), out_, false, layout_.filter_plane},
+                                   .c = {outputs, out_, layout_.tile_plane},
+                                   .rows_vary = true});
+      scatter(y, outputs, first, count, epilogue, thread);
+    });
+  }
 
   [[nodiscard]] T* at(Index thread, std::size_t offset) const {
     return scratch_at<T>(team_.scratch_of(thread), offset);
@@ -267,7 +285,8 @@ class Winograd {
   void scatter(T* images, const T* from, Index first, Index count, const Epilogue<T>& epilogue,
                Index thread) const {
     const T* const zeros = at(thread, layout_.zeros);
-    Squares<T> s{{}, {}, out_, {}, epilogue.bias ? epilogue.bias : zeros, epilogue.relu};
+    Squares<T> s{{},           {}, out_, {}, epilogue.bias ? epilogue.bias + first_out_ : zeros,
+                 epilogue.relu};
     Corner corner = corner_of(first);
     for (Index tile = 0; tile < count; ++tile, advance(corner)) {
       GRAPHDSL_UNROLLED
@@ -275,7 +294,8 @@ class Winograd {
       GRAPHDSL_UNROLLED
       for (int i = 0; i < 4; ++i) {
         const Index y = corner.y + i / 2, x = corner.x + i % 2;
-        const Index offset = ((corner.image * y_.output + y) * x_.output + x) * out_;
+        const Index offset =
+            ((corner.image * y_.output + y) * x_.output + x) * all_out_ + first_out_;
         const bool inside = y < y_.output && x < x_.output;
         s.to[i] = inside ? images + offset : at(thread, layout_.unused);
         s.addend[i] = inside && epilogue.addend ? epilogue.addend + offset : zeros;
@@ -288,11 +308,15 @@ class Winograd {
   void transform_filters(const T* weights, Index first, Index thread) const {
     const Index count = least(band, in_ - first);
     T* const taps = at(thread, layout_.taps);
-    if (!backward_) transpose(team_.isa, taps, out_, weights + first * 9, in_ * 9, out_, count * 9);
+    if (!backward_)
+      transpose(team_.isa, taps, out_, weights + (first_out_ * in_ + first) * 9, in_ * 9, out_,
+                count * 9);
     Squares<T> s{};
     s.channels = out_;
     for (Index c = 0; c < count; ++c) {
-      if (backward_) transpose(team_.isa, taps, out_, weights + (first + c) * out_ * 9, 9, out_, 9);
+      if (backward_)
+        transpose(team_.isa, taps, out_, weights + ((first + c) * all_out_ + first_out_) * 9, 9,
+                  out_, 9);
       for (int i = 0; i < 9; ++i) s.from[i] = taps + (backward_ ? 8 - i : c * 9 + i) * out_;
       for (int i = 0; i < planes; ++i) s.to[i] = filter_row(0, i, first + c);
       transform<FilterToPlanes>(s);
@@ -324,7 +348,8 @@ class Winograd {
   Workers team_;
   WinogradScratch layout_;
   bool backward_;
-  Index in_, out_;
+  Index in_;
+  Index first_out_ = 0, out_, all_out_;  // `out_` channels from `first_out_` are computed
   Slide y_, x_;
   Index across_, down_, tiles_;
 };
