@@ -228,7 +228,7 @@ class NewestOnnx(ImportCase):
             with self.subTest(case.name):
                 tally[self.outcome(case)] += 1
         print(dict(tally))
-        self.assertGreaterEqual(tally["passed"], 1)
+        self.assertGreaterEqual(tally["passed"], 1597)
 
     def outcome(self, case):
         graph = case.model.graph

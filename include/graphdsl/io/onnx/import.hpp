@@ -103,7 +103,9 @@ class Component {
     if (outputs.empty())
       for (const ValueInfo& output : model_.graph.outputs) outputs.push_back(output.name);
     return detail::importing::locating_faults(
-        [&] { return fmt::format("cannot import ONNX model '{}'", model_.source); },
+        [&] {
+          return fmt::format("cannot import ONNX model '{}'", io::detail::printable(model_.source));
+        },
         [&] { return write(inputs, outputs); });
   }
 

@@ -5,6 +5,7 @@
 #include <graphdsl/io/onnx/model.hpp>
 #include <graphdsl/io/onnx/tensor_reader.hpp>
 #include <graphdsl/io/onnx/wire.hpp>
+#include <graphdsl/io/text.hpp>
 
 namespace graphdsl::onnx {
 
@@ -228,7 +229,8 @@ class ModelReader {
 template <class Read>
 auto naming_faults(std::string_view source, Read read) {
   const auto error = [&](std::string_view cause) {
-    return DataError{fmt::format("cannot read ONNX file '{}': {}", source, cause)};
+    return DataError{fmt::format("cannot read ONNX file '{}': {}", io::detail::printable(source),
+                                 io::detail::printable(cause, 1000))};
   };
   try {
     return read();
