@@ -119,7 +119,8 @@ class Folder {
 
   HostTensor compute(ir::NodeId id) {
     ir::Program& program = builder_.program;
-    if ((spent_ += within_budget(work(id))) > total_budget) {
+    spent_ += within_budget(work(id));
+    if (spent_ > total_budget) {
       refuse("its shapes need more than {} elements to be worked out at load", total_budget);
     }
     if (program[id].op == ir::Op::read) {

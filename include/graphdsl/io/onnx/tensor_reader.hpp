@@ -36,7 +36,8 @@ class ExternalData {
       throw Malformed{fmt::format("it needs {} bytes at offset {} of '{}', which has {}", needed,
                                   range.offset, range.location, size)};
     }
-    if ((taken_[file] += needed) / max_reuse > size) {
+    taken_[file] += needed;
+    if (taken_[file] / max_reuse > size) {
       throw Malformed{fmt::format("tensors claim more than {} times the size of '{}'", max_reuse,
                                   range.location)};
     }

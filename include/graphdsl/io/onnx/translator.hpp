@@ -82,6 +82,7 @@ class Translator {
       refuse("opset {} is not supported; the newest is {}", frame.opset, newest_opset);
     }
     std::vector<const Attribute*> attributes;
+    attributes.reserve(node.attributes.size());
     for (const Attribute& attribute : node.attributes)
       attributes.push_back(frame.resolve(attribute));
     const auto nested = [&](const Graph& graph, const Items& arguments) {
