@@ -30,7 +30,13 @@ void classifier(gd::Graph& g) {
 
 }  // namespace
 
-// The other forms of new and delete call these.
+// The array forms call these. Sanitizers need every form that meets this delete to be replaced.
+void* operator new(std::size_t bytes, std::align_val_t alignment, const std::nothrow_t&) noexcept {
+  return counted(bytes, static_cast<std::size_t>(alignment));
+}
+void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
+  return counted(bytes, alignof(std::max_align_t));
+}
 void* operator new(std::size_t bytes, std::align_val_t alignment) {
   void* memory = counted(bytes, static_cast<std::size_t>(alignment));
   return memory != nullptr ? memory : throw std::bad_alloc{};
