@@ -65,14 +65,19 @@ class Timeline {
   std::vector<Lifetime> lifetimes;
 
  private:
-  void touch(BufferId id) {
+  /// Of the block that holds a buffer. Null if this function does not allocate it.
+  Lifetime* lifetime_of(BufferId id) {
     const Buffer& buffer = program_->buffers[id];
-    if (buffer.kind != Buffer::Kind::temporary) return;
-    if (buffer.function != function_ && function_ != 0) return;
-    Lifetime& life =
-        lifetimes[buffer.function == function_ ? id : program_->buffers.size() + buffer.function];
-    life.last = static_cast<int>(steps.size()) - 1;
-    if (life.first < 0) life.first = life.last;
+    if (buffer.kind != Buffer::Kind::temporary) return nullptr;
+    if (buffer.function == function_) return &lifetimes[id];
+    return function_ == 0 ? &lifetimes[program_->buffers.size() + buffer.function] : nullptr;
+  }
+
+  void touch(BufferId id) {
+    Lifetime* life = lifetime_of(id);
+    if (life == nullptr) return;
+    life->last = static_cast<int>(steps.size()) - 1;
+    if (life->first < 0) life->first = life->last;
   }
 
   void walk(SequenceId sequence) {
@@ -88,10 +93,9 @@ class Timeline {
       for (const SequenceId body : program_->bodies_of(step)) walk(body);
       if (!std::holds_alternative<Repeat>(step.action)) continue;
       // What a loop takes from before it is needed again by the next iteration.
-      for (Lifetime& life : lifetimes) {
-        if (life.first < start && life.last >= start)
-          life.last = static_cast<int>(steps.size()) - 1;
-      }
+      program_->for_each_nested_buffer(step, [&](BufferId id) {
+        if (Lifetime* life = lifetime_of(id); life != nullptr && life->first < start) touch(id);
+      });
     }
   }
 

@@ -27,7 +27,12 @@ class Frame {
 
   void set(ir::NodeId id, const Value& value) {
     values_.insert_or_assign(id, value);
-    if (!value.is_uniform()) viewers_[value.buffer].push_back(id);
+    if (value.is_uniform()) return;
+    // A long chain may live in one buffer, so those that are done with it must go.
+    std::vector<ir::NodeId>& viewers = viewers_[value.buffer];
+    if (viewers.size() == viewers.capacity())
+      std::erase_if(viewers, [&](ir::NodeId node) { return analysis_.last_use[node] < position; });
+    viewers.push_back(id);
   }
 
   /// The node's value on the current IPU. It crosses the link once, however many ops use it.
