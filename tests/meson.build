@@ -9,7 +9,7 @@ test_settings = {
 }
 python = find_program('python3')
 
-foreach folder : ['spine', 'threads', 'optim', 'ops', 'flow', 'passes', 'dense', 'cpu', 'ipu', 'io', 'onnx', 'mpi', 'poplar', 'compile_fail', 'docs', 'peers', 'fuzz']
+foreach folder : ['spine', 'threads', 'optim', 'ops', 'flow', 'passes', 'dense', 'cpu', 'ipu', 'io', 'onnx', 'mpi', 'poplar', 'compile_fail', 'docs', 'headers', 'peers', 'fuzz']
   if import('fs').exists(folder / 'meson.build')
     subdir(folder)
   endif

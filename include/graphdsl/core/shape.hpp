@@ -51,7 +51,8 @@ struct Shape {
   constexpr bool is_valid() const {
     i64 room = i64{1} << 56;
     for (int axis = 0; axis < count; ++axis)
-      if (extents[axis] < 0 || (extents[axis] > 0 && (room /= extents[axis]) == 0)) return false;
+      if (extents[axis] < 0 || extents[axis] > room) return false;
+    if (extents[axis] > 0) room /= extents[axis];
     return true;
   }
 

@@ -11,6 +11,7 @@ template <class T>
 constexpr void copy_elements(const T* from, std::ptrdiff_t count, T* to) {
 #ifdef __clang__
   if constexpr (std::is_trivially_copyable_v<T>) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the elements may be pointers.
     if (count > 0) __builtin_memcpy(to, from, static_cast<std::size_t>(count) * sizeof(T));
   } else
 #endif

@@ -87,7 +87,7 @@ using ResultOf = decltype(tensor_from<Inferring>(
     std::make_index_sequence<Inferring::outcome.type.shape.count>{}));
 
 template <class Wanted, class... Arguments>
-inline constexpr bool any_is = (std::is_same_v<Erased<Arguments>, Wanted> || ...);
+inline constexpr bool any_is = std::disjunction_v<std::is_same<Erased<Arguments>, Wanted>...>;
 
 /// Whether the operation takes these typed operands.
 template <class Op, class... Arguments>

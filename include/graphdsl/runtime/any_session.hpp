@@ -136,7 +136,7 @@ class AnySession {
   /// Takes `weights()` or `state()`, converting between float types. On an error, which lists every
   /// name at fault, nothing changes. State beyond the weights must be all there, or all absent.
   LoadReport load(const NamedTensors& tensors, const LoadOptions& options = {}) {
-    const LoadReport report = match(tensors, options);
+    LoadReport report = match(tensors, options);
     const ir::Program& program = graph();
     const auto turn = core().lock();
     for (int i = 0; i < program.variables.size(); ++i) {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/debugger.hpp>
+#include <graphdsl/backends/cpu/profiler.hpp>
+#include <graphdsl/graphdsl.hpp>
+#include <graphdsl/io.hpp>
+#include <graphdsl/ipu.hpp>
+#include <graphdsl/mpi.hpp>
+
+std::string describe_in_first_file(const graphdsl::TensorType& type);
