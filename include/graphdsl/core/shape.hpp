@@ -50,9 +50,10 @@ struct Shape {
   /// Whether no extent is negative and the size in bytes is far from overflowing.
   constexpr bool is_valid() const {
     i64 room = i64{1} << 56;
-    for (int axis = 0; axis < count; ++axis)
+    for (int axis = 0; axis < count; ++axis) {
       if (extents[axis] < 0 || extents[axis] > room) return false;
-    if (extents[axis] > 0) room /= extents[axis];
+      if (extents[axis] > 0) room /= extents[axis];
+    }
     return true;
   }
 
