@@ -199,3 +199,9 @@ TEST_CASE("what ONNX cannot hold is refused with the cause, and nothing is writt
                  "no output that its forward part alone computes");
   CHECK(scratch.file_count() == 0);
 }
+
+TEST_CASE("a name from a faulty ONNX file is escaped in the error") {
+  // A graph whose one node has a name and no operator.
+  const std::string bytes = "\x3a\x06\x0a\x04\x1a\x02\x89\n";
+  check_contains(error_of([&] { gd::onnx::parse(bytes); }), R"(node '\x89\n' has no operator)");
+}

@@ -32,8 +32,9 @@ TEST_CASE("names survive, and a file cut short anywhere is an error that names i
   CHECK(whole.nodes.at(0).inputs == Names{"x", name});
   CHECK(whole.initializers.at(0).value == weight);
   for (std::size_t size = 0; size < bytes.size(); ++size) {
-    check_contains(error_of<gd::DataError>([&] { onnx::parse(bytes.substr(0, size), "cut.onnx"); }),
-                   "cannot read ONNX file 'cut.onnx'");
+    check_contains(
+        error_of<gd::io::FileError>([&] { onnx::parse(bytes.substr(0, size), "cut.onnx"); }),
+        "cut.onnx: cannot be read as ONNX");
   }
 }
 
@@ -43,7 +44,7 @@ TEST_CASE("external data is read from beside the model, and from nowhere else") 
       << "abc"
       << std::string_view{reinterpret_cast<const char*>(weight.data()), weight.byte_count()};
   const auto fault = [&](const onnx::detail::Location& where) {
-    return error_of<gd::DataError>([&] { onnx::read(scratch.file(with_external(where))); });
+    return error_of<gd::io::FileError>([&] { onnx::read(scratch.file(with_external(where))); });
   };
   CHECK(onnx::read(scratch.file(with_external({"w.bin", 3}))).graph.initializers.at(0).value ==
         weight);

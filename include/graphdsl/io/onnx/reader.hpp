@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <graphdsl/io/file.hpp>
 #include <graphdsl/io/onnx/model.hpp>
 #include <graphdsl/io/onnx/tensor_reader.hpp>
 #include <graphdsl/io/onnx/wire.hpp>
@@ -229,8 +230,7 @@ class ModelReader {
 template <class Read>
 auto naming_faults(std::string_view source, Read read) {
   const auto error = [&](std::string_view cause) {
-    return DataError{fmt::format("cannot read ONNX file '{}': {}", io::detail::printable(source),
-                                 io::detail::printable(cause, 1000))};
+    return io::FileError{source, "cannot be read as ONNX: " + io::detail::printable(cause, 1000)};
   };
   try {
     return read();
