@@ -96,7 +96,7 @@ class Compiler {
       emit_.add(HostCopy{index, buffer, false});
       frame.set(id, emit_.value_of(buffer));
     } else if (op == ir::Op::store) {
-      const Value value = frame[source_.operand(id, 0)];
+      const Value& value = frame[source_.operand(id, 0)];
       emit_.at.ipu = emit_.ipu_of(value);
       emit_.add(HostCopy{index, emit_.materialize(value), true});
     } else {
