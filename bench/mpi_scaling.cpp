@@ -1,6 +1,7 @@
 // Prints the samples per second of the cnn workload, with one thread on each rank.
 // Usage: mpirun -n RANKS mpi_scaling
 
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/mpi.hpp>
 
 #include "timing.hpp"

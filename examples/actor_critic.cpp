@@ -1,5 +1,6 @@
 // Learns to swing a pendulum up with DDPG (Lillicrap et al., 2015). Usage: actor_critic [SEED...]
 
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <numbers>
 #include <random>

@@ -1,6 +1,7 @@
 // An executor from outside the library: a small device with its own memory, one dtype and a few
 // ops.
 
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

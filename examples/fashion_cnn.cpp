@@ -3,6 +3,8 @@
 
 #include <common/fashion_mnist.hpp>
 #include <common/progress.hpp>
+#include <graphdsl/batches.hpp>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

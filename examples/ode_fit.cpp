@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

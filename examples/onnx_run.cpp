@@ -1,5 +1,6 @@
 // Runs any ONNX model on the tensors of a safetensors file, and can differentiate it.
 #include <chrono>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <graphdsl/io.hpp>
 #include <graphdsl/ipu.hpp>

@@ -3,6 +3,7 @@
 
 #include <common/encoder_layer.hpp>
 #include <ctime>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

@@ -1,6 +1,7 @@
 // Tells two spirals apart with twelve residual layers that are all calls of one subgraph. The first
 // two have weights of their own; the other ten share one set.
 
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

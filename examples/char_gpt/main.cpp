@@ -5,6 +5,7 @@
 #include <cmath>
 #include <common/progress.hpp>
 #include <fstream>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <iterator>
 #include <random>

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <chrono>
 #include <cstdio>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <graphdsl/io/checkpoint.hpp>
 #include <optional>

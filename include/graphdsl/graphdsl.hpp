@@ -4,7 +4,5 @@
 #include <graphdsl/backends/cpu/executor.hpp>
 #include <graphdsl/backends/reference/executor.hpp>
 #include <graphdsl/dsl.hpp>
-#include <graphdsl/runtime/batches.hpp>
 #include <graphdsl/runtime/costs.hpp>
-#include <graphdsl/runtime/listing.hpp>
 #include <graphdsl/runtime/session.hpp>

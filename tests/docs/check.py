@@ -13,6 +13,7 @@ from compiler import check_syntax
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = """#include <graphdsl/graphdsl.hpp>
+#include <iostream>
 namespace gd = graphdsl;
 using gd::f32, gd::f64, gd::i32, gd::i64, gd::Tensor;
 """

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <graphdsl/backends/cpu/debugger.hpp>
-#include <graphdsl/backends/cpu/profiler.hpp>
+#include <graphdsl/batches.hpp>
 #include <graphdsl/graphdsl.hpp>
+#include <graphdsl/inspect.hpp>
 #include <graphdsl/io.hpp>
 #include <graphdsl/ipu.hpp>
 #include <graphdsl/mpi.hpp>

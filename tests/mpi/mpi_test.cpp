@@ -1,6 +1,8 @@
 // Every rank runs these tests. jobs.py starts them, and checks the cases that must end the job.
 
 #include <csignal>
+#include <graphdsl/batches.hpp>
+#include <graphdsl/core/format.hpp>
 #include <graphdsl/io/checkpoint.hpp>
 #include <graphdsl/mpi.hpp>
 #include <support/backends.hpp>

@@ -3,6 +3,12 @@
 #include <support/backends.hpp>
 #include <support/golden.hpp>
 
+#if __has_include(<xtensor/misc/xmanipulation.hpp>)
+#include <xtensor/misc/xmanipulation.hpp>
+#else
+#include <xtensor/xmanipulation.hpp>
+#endif
+
 namespace gd = graphdsl;
 using namespace gd::testing;
 using gd::f32, gd::f64, gd::feed, gd::HostTensor, gd::i32, gd::i64, gd::Tensor;

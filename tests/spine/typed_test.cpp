@@ -98,7 +98,7 @@ inline constexpr auto ordered = gd::capture([](gd::Graph& g) {
 }  // namespace
 
 TEST_CASE("a captured program trains alike on cpu and reference") {
-  xt::xtensor<f32, 2> images = xt::zeros<f32>({8, 6});
+  xt::xtensor<f32, 2> images = xt::xtensor<f32, 2>::from_shape({8, 6});
   for (std::size_t i = 0; i < images.size(); ++i)
     images.data()[i] = std::sin(static_cast<f32>(i * i));
   const std::vector<i32> classes{0, 1, 2, 0, 1, 2, 0, 1};

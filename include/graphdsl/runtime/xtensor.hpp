@@ -4,12 +4,10 @@
 #if __has_include(<xtensor/containers/xarray.hpp>)
 #include <xtensor/containers/xarray.hpp>
 #include <xtensor/containers/xtensor.hpp>
-#include <xtensor/misc/xmanipulation.hpp>
-#include <xtensor/views/xstrided_view.hpp>
+#include <xtensor/generators/xbuilder.hpp>
 #else
 #include <xtensor/xarray.hpp>
-#include <xtensor/xmanipulation.hpp>
-#include <xtensor/xstrided_view.hpp>
+#include <xtensor/xbuilder.hpp>
 #include <xtensor/xtensor.hpp>
 #endif
 

@@ -54,8 +54,19 @@ Values<W> broadcast(const Values<W>& x, const Shape& shape) {
 
 template <class W>
 Values<W> permute(const Values<W>& x, const ir::Permutation& permutation) {
-  return xt::transpose(
-      x, std::vector<std::size_t>(permutation.source, permutation.source + x.dimension()));
+  Shape shape = Shape::of(x.shape()), strides = shape;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const auto source = static_cast<std::size_t>(permutation.source[axis]);
+    shape[axis] = static_cast<i64>(x.shape()[source]), strides[axis] = x.strides()[source];
+  }
+  Values<W> y = filled<W>(shape);
+  for (i64 i = 0, size = shape.size(); i < size; ++i) {
+    i64 from = 0;
+    for (i64 axis = shape.rank() - 1, rest = i; axis >= 0; rest /= shape[axis--])
+      from += rest % shape[axis] * strides[axis];
+    y.data()[i] = x.data()[from];
+  }
+  return y;
 }
 
 /// An op other than `cast` and `where`, on operands of one shape. A unary op ignores `b`.
