@@ -9,15 +9,45 @@ doctest_dep = declare_dependency(
   dependencies: test_headers_dep,
 )
 
+# The SDK's enable script puts its headers and libraries on the compiler's search paths.
+poplar_libraries = []
+has_poplar_sdk = true
+foreach name : ['poplar', 'popops', 'poplin', 'poputil']
+  library = cpp.find_library(name, has_headers: 'poplar/Engine.hpp', required: get_option('poplar') != 'stand_in')
+  has_poplar_sdk = has_poplar_sdk and library.found()
+  poplar_libraries += library
+endforeach
+poplar_sdk_dep = declare_dependency(dependencies: poplar_libraries)
+
+poplar_dep = poplar_sdk_dep
+if get_option('poplar') == 'stand_in'
+  stand_in = '../poplar/stand_in'
+  poplar_dep = declare_dependency(
+    include_directories: stand_in,
+    link_with: static_library(
+      'poplar_stand_in',
+      [stand_in / 'engine.cpp', stand_in / 'poplibs.cpp', stand_in / 'tensors.cpp'],
+      include_directories: stand_in,
+      dependencies: graphdsl_dep,
+      override_options: ['optimization=1'],
+    ),
+  )
+endif
+
 # Each executor is compiled once, and registers itself with the tests that link it.
 backend_deps = {}
-foreach name : ['reference', 'cpu', 'ipu']
-  if import('fs').exists(name + '.cpp')
-  library = static_library(name + '_backend', name + '.cpp', dependencies: test_headers_dep, override_options: ['optimization=1'])
-  backend_deps += {name: declare_dependency(link_whole: library, dependencies: doctest_dep)}
-  endif
-endforeach
 backends_dep = []
-foreach name, backend : backend_deps
-  backends_dep += backend
+foreach name : ['reference', 'cpu', 'ipu', 'poplar']
+  is_poplar = name == 'poplar'
+  needs = is_poplar ? [poplar_dep] : []
+  library = static_library(
+    name + '_backend',
+    name + '.cpp',
+    cpp_args: is_poplar and get_option('poplar') == 'hardware' ? ['-DGRAPHDSL_POPLAR_DEVICE=hardware'] : [],
+    dependencies: [test_headers_dep, needs],
+    # The Poplar executor only builds graphs.
+    override_options: [is_poplar ? 'optimization=0' : 'optimization=1'],
+  )
+  backend_deps += {name: declare_dependency(link_whole: library, dependencies: [doctest_dep, needs])}
+  backends_dep += backend_deps[name]
 endforeach

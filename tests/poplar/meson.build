@@ -1,0 +1,24 @@
+poplar_sources = files('executor_test.cpp')
+if get_option('poplar') == 'stand_in'
+  poplar_sources += files('stand_in_test.cpp')
+endif
+poplar_test = executable(
+  'poplar_test',
+  poplar_sources,
+  dependencies: [backend_deps['reference'], backend_deps['poplar']],
+  override_options: unoptimized,
+)
+test('poplar', poplar_test, kwargs: test_settings)
+
+# It runs on the SDK's IPUModel whenever there is one.
+poplar_documented = executable(
+  'poplar_documented',
+  'documented.cpp',
+  dependencies: [graphdsl_dep, has_poplar_sdk ? poplar_sdk_dep : poplar_dep],
+  override_options: unoptimized,
+)
+test('poplar_documented', poplar_documented, kwargs: test_settings)
+
+if not has_poplar_sdk
+  test('poplar_without_sdk', python, args: [files('without_sdk.py'), meson.project_build_root()], kwargs: test_settings)
+endif
