@@ -7,6 +7,7 @@ machine. The exit status is 1 if graphdsl's results differ from the peers'.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from peers import WORKLOADS
-from report import DOCS, ROOT, build, machine, publish, table, thread_counts
+from report import BUILD, DOCS, ROOT, build, machine, publish, table, thread_counts
 
 Row = dict[str, Any]
 CAPTURED, BUILT = "graphdsl", "graphdsl-built"
@@ -91,15 +92,17 @@ def time_table(results: Results) -> str:
 
 
 def resource_table(results: Results) -> str:
-    fewest, most = results.threads[0], results.threads[-1]
+    fewest, *more = results.threads
     rows = []
     for workload in results.workloads:
         ours = results.rows[workload, fewest, CAPTURED]
         leanest = min(row["peak_rss_mb"] for row in results.peers(workload, fewest))
-        gain = ours["min_us"] / results.rows[workload, most, CAPTURED]["min_us"]
-        rows.append([workload, str(ours["peak_rss_mb"]), str(leanest), f"{gain:.2f}"])
-    headings = ["workload", "graphdsl, MiB", "leanest peer, MiB"]
-    return table([*headings, f"speed on {most} threads / on {fewest}"], rows)
+        gains = [ours["min_us"] / results.rows[workload, n, CAPTURED]["min_us"] for n in more]
+        rows.append(
+            [workload, str(ours["peak_rss_mb"]), str(leanest), *(f"{g:.2f}" for g in gains)]
+        )
+    speeds = [f"speed on {n} threads / on {fewest}" for n in more]
+    return table(["workload", "graphdsl, MiB", "leanest peer, MiB", *speeds], rows)
 
 
 def versions(results: Results) -> str:
@@ -145,6 +148,9 @@ def main() -> int:
         parser.error(f"unknown workload {min(unknown)!r} (choose from {', '.join(WORKLOADS)})")
 
     ours = str(build("train_step"))
+    # Peers that were installed without bytecode would spend most of the run on imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(BUILD / "bytecode")
     commands = [[ours], [ours, "--built"], [sys.executable, str(ROOT / "bench/peers.py")]]
     results = Results(
         [

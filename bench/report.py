@@ -12,14 +12,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
+BUILD = Path(os.environ.get("GRAPHDSL_BUILD", ROOT / "build")).resolve()
 
 
 @cache
 def build(program: str, native: bool = False) -> Path:
     """Builds one program of bench/ at -O2, with no -march flag unless `native`."""
-    folder = Path(os.environ.get("GRAPHDSL_BUILD", ROOT / "build")) / (
-        "native" if native else "bench"
-    )
+    folder = BUILD / ("native" if native else "bench")
     if not (folder / "build.ninja").exists():
         flags = ["-Dcpp_args=-march=native"] if native else []
         subprocess.run(["meson", "setup", folder, ROOT, *flags], stdout=sys.stderr, check=True)

@@ -146,7 +146,8 @@ class Multiplier {
                         : packs_left() ? Blocking::depth / 2
                                        : Blocking::depth;
     const Index depth = even_piece(p_.k, limit, 8);
-    const Index room = Blocking::right_bytes / size / depth / width_ * width_;
+    const Index bytes = packs_left() ? Blocking::right_bytes : Blocking::right_bytes / 2;
+    const Index room = bytes / size / depth / width_ * width_;
     const Index columns = even_piece(whole.columns, least(room, 4096), width_);
     T* const panels = reinterpret_cast<T*>(workers_.scratch_of(thread));
 

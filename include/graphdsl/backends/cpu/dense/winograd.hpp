@@ -246,7 +246,8 @@ class Winograd {
   }
 
   void advance(Corner& c) const {
-    if ((c.x += 2) >= x_.output) c.x = 0, c.y += 2;
+    c.x += 2;
+    if (c.x >= x_.output) c.x = 0, c.y += 2;
     if (c.y >= y_.output) c.y = 0, ++c.image;
   }
 
