@@ -6,5 +6,6 @@
 #include <graphdsl/io.hpp>
 #include <graphdsl/ipu.hpp>
 #include <graphdsl/mpi.hpp>
+#include <graphdsl/poplar.hpp>
 
 std::string describe_in_first_file(const graphdsl::TensorType& type);

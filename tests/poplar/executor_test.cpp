@@ -1,4 +1,5 @@
 // What is particular to this executor. The suites of ops, scenarios and transforms run on it too.
+#include <graphdsl/backends/poplar/schedule.hpp>
 #include <graphdsl/dsl.hpp>
 #include <support/backends.hpp>
 #include <support/golden.hpp>
@@ -149,6 +150,21 @@ TEST_CASE("f64 and collectives are refused by name") {
                 {.replicas = 2, .unroll_replicas = false});
   CHECK_THROWS_WITH_AS(open(replica), Contains("does not support all_reduce"),
                        gd::UnsupportedError);
+}
+
+TEST_CASE("an update is one expression, and does not copy its variable") {
+  const auto program = gd::build([](gd::Graph& g) {
+    const auto w = g.state<f32, 4>("w");
+    w.assign(w - tanh(g.input<f32, 4>("x")) * 0.5);
+  });
+  const gd::ir::Program& graph = program.graph();
+  const gd::poplar::detail::Schedule schedule{graph};
+  int fused = 0;
+  for (const gd::ir::NodeId id : graph.bodies[0].order) {
+    fused += schedule.is_fused(id);
+    CHECK_FALSE(schedule.needs_snapshot(id));
+  }
+  CHECK(fused == 2);  // The tanh and the product, into the difference.
 }
 
 TEST_CASE("a long chain of element-wise ops is cut into expressions of bounded size") {
