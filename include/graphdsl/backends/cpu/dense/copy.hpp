@@ -34,27 +34,21 @@ struct Transpose {
     }
   }
 
+  /// Needs at least one whole square. The last ones overlap those before them.
   template <class Tag, class T>
   GRAPHDSL_INLINE static void run(T* to, Index to_stride, const T* from, Index from_stride,
                                   Index rows, Index columns) {
     using V = Vec<T, Tag>;
-    for (Index i = 0; i < rows; i += V::lanes) {
-      const int height = static_cast<int>(least(V::lanes, rows - i));
-      for (Index j = 0; j < columns; j += V::lanes) {
-        const int width = static_cast<int>(least(V::lanes, columns - j));
+    for (Index top = 0; top < rows; top += V::lanes) {
+      const Index i = least(top, rows - V::lanes);
+      for (Index left = 0; left < columns; left += V::lanes) {
+        const Index j = least(left, columns - V::lanes);
         V square[V::lanes];
-        const T* source = from + i * from_stride + j;
         GRAPHDSL_UNROLLED
-        for (int r = 0; r < V::lanes; ++r) {
-          square[r] = load_some<Tag>(source, width);
-          if (r + 1 < height) source += from_stride;
-        }
+        for (int r = 0; r < V::lanes; ++r) square[r] = V::load(from + (i + r) * from_stride + j);
         exchange_all<1>(square);
-        T* target = to + j * to_stride + i;
         GRAPHDSL_UNROLLED
-        for (int r = 0; r < V::lanes; ++r) {
-          if (r < width) store_some(target + r * to_stride, square[r], height);
-        }
+        for (int r = 0; r < V::lanes; ++r) square[r].store(to + (j + r) * to_stride + i);
       }
     }
   }
@@ -69,9 +63,17 @@ void copy_rows(Isa isa, T* to, Index to_stride, const T* from, Index from_stride
 
 /// to[j][i] = from[i][j], where `from` has `rows` x `columns` elements.
 template <class T>
-void transpose(Isa isa, T* to, Index to_stride, const T* from, Index from_stride, Index rows,
-               Index columns) {
-  dispatch<Transpose>(isa, to, to_stride, from, from_stride, rows, columns);
+[[gnu::noinline]] void transpose([[maybe_unused]] Isa isa, T* to, Index to_stride, const T* from,
+                                 Index from_stride, Index rows, Index columns) {
+  const Index side = least(rows, columns);
+#if defined(__x86_64__)
+  if (isa != Isa::baseline && side >= Vec<T, Avx2>::lanes)
+    return Avx2::run<Transpose>(to, to_stride, from, from_stride, rows, columns);
+#endif
+  if (side >= Vec<T, Baseline>::lanes)
+    return Baseline::run<Transpose>(to, to_stride, from, from_stride, rows, columns);
+  for (Index i = 0; i < rows; ++i)
+    for (Index j = 0; j < columns; ++j) to[j * to_stride + i] = from[i * from_stride + j];
 }
 
 template <class T>

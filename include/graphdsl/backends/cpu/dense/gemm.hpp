@@ -106,7 +106,7 @@ class Multiplier {
   [[gnu::noinline]] void multiply(const Block& block, int thread) const {
     const bool contiguous =
         p_.b.transposed && !p_.a.transposed && !p_.a.row_offsets && !p_.c.row_offsets;
-    if (contiguous && (p_.m <= 4 || (p_.n <= 4 && p_.k >= 64))) {
+    if (contiguous && is_tuned(workers_.isa) && (p_.m <= 4 || (p_.n <= 4 && p_.k >= 64))) {
       by_dots(block);
     } else {
       by_tiles(block, thread);
@@ -132,7 +132,7 @@ class Multiplier {
                        bias_of(block),
                        p_.epilogue.addend ? p_.epilogue.addend + at : nullptr,
                        p_.epilogue.relu};
-    dispatch<MultiplyDots>(workers_.isa, &dots);
+    dispatch_tuned<MultiplyDots>(workers_.isa, &dots);
   }
 
   [[gnu::noinline]] void by_tiles(const Block& whole, int thread) const {
@@ -211,6 +211,11 @@ class Multiplier {
     }
   }
 
+  /// The height of the next strip, so that those for `rest` rows have few to spare.
+  static Index strip_rows(Index rest) {
+    return rest == 1 ? 1 : rest <= 4 || rest == 7 || rest == 8 ? 4 : tile_rows;
+  }
+
   /// Passes the block's rows over the part of b that `strip` holds, which begins at `k`.
   [[gnu::noinline]] void sweep(Strip<T>& strip, const Block& block, Index k, int thread) const {
     const Factor<T>& left = p_.a;
@@ -235,8 +240,7 @@ class Multiplier {
       const Index end = least(first + Blocking::rows, block.row + block.rows);
       if (packs) pack_left(packed, a + first, strip.depth, end - first);
       for (Index i = first; i < end;) {
-        const Index rest = end - i;
-        const Index rows = rest == 1 ? 1 : rest <= 4 || rest == 7 || rest == 8 ? 4 : tile_rows;
+        const Index rows = is_tuned(workers_.isa) ? strip_rows(end - i) : tile_rows;
         for (Index r = 0; r < rows; ++r) {
           const Index row = least(i + r, end - 1);
           const Index at = origin + (p_.c.row_offsets ? p_.c.row_offsets[row] : row * p_.c.stride);
@@ -250,9 +254,9 @@ class Multiplier {
         if (rows == tile_rows) {
           dispatch<MultiplyStrip<tile_rows>>(workers_.isa, ready);
         } else if (rows == 4) {
-          dispatch<MultiplyStrip<4>>(workers_.isa, ready);
+          dispatch_tuned<MultiplyStrip<4>>(workers_.isa, ready);
         } else {
-          dispatch<MultiplyStrip<1>>(workers_.isa, ready);
+          dispatch_tuned<MultiplyStrip<1>>(workers_.isa, ready);
         }
         i += rows;
       }

@@ -10,6 +10,26 @@
 
 namespace graphdsl::cpu::detail {
 
+/// On x86-64 the baseline serves only old processors. It goes without the kernels that just add
+/// speed, since every program would pay to compile them.
+constexpr bool is_tuned([[maybe_unused]] Isa isa) {
+#if defined(__x86_64__)
+  return isa != Isa::baseline;
+#else
+  return true;
+#endif
+}
+
+/// `dispatch`, for an instruction set that `is_tuned`.
+template <class Kernel, class... Args>
+void dispatch_tuned([[maybe_unused]] Isa isa, Args... args) {
+#if defined(__x86_64__)
+  isa == Isa::avx512 ? Avx512::run<Kernel>(args...) : Avx2::run<Kernel>(args...);
+#else
+  Baseline::run<Kernel>(args...);
+#endif
+}
+
 /// Loads `count` lanes, which is often all of them. Only AVX-512 masks for free.
 template <class Tag, class T>
 GRAPHDSL_INLINE Vec<T, Tag> load_some(const T* from, int count) {

@@ -58,11 +58,7 @@ struct MultiplyStrip {
     const Index* const end = s.steps + s.depth;
     for (const Index* step = s.steps; step != end; ++step, b += s.b_stride) {
       GRAPHDSL_UNROLLED
-      for (int v = 0; v < Vectors; ++v) {
-        right[v] = Vectors == 1 && Tag::isa != Isa::baseline
-                       ? V::load(b, count)
-                       : load<Tag, Vectors>(b + v * V::lanes, count);
-      }
+      for (int v = 0; v < Vectors; ++v) right[v] = load<Tag, Vectors>(b + v * V::lanes, count);
       GRAPHDSL_UNROLLED
       for (int r = 0; r < Rows; ++r) {
         const V left = V::splat(s.a[r][*step]);
@@ -82,12 +78,17 @@ struct MultiplyStrip {
         sums[i] = greater_of(V{}, sums[i]);
       }
     }
-    GRAPHDSL_UNROLLED
-    for (int r = 0; r < Rows; ++r) {
-      T* const c = s.c[r] + column;
-      if constexpr (Vectors == 1) {
-        store_some(c, sums[r], count);
-      } else {
+    if constexpr (Vectors == 1) {
+      // A partial store is long, so the rows share one.
+      V rows[Rows];
+      GRAPHDSL_UNROLLED
+      for (int r = 0; r < Rows; ++r) rows[r] = sums[r];
+      _Pragma("GCC unroll 1") for (int r = 0; r < Rows; ++r)
+          store_some(s.c[r] + column, rows[r], count);
+    } else {
+      GRAPHDSL_UNROLLED
+      for (int r = 0; r < Rows; ++r) {
+        T* const c = s.c[r] + column;
         GRAPHDSL_UNROLLED
         for (int v = 0; v < Vectors; ++v) sums[r * Vectors + v].store(c + v * V::lanes);
       }
@@ -96,7 +97,8 @@ struct MultiplyStrip {
 
   template <class Tag, int Vectors, class T>
   GRAPHDSL_INLINE static Vec<T, Tag> load(const T* from, int count) {
-    if constexpr (Vectors == 1) return load_some<Tag>(from, count);
+    if constexpr (Vectors == 1 && Tag::isa == Isa::baseline) return load_some<Tag>(from, count);
+    if constexpr (Vectors == 1) return Vec<T, Tag>::load(from, count);
     return Vec<T, Tag>::load(from);
   }
 
