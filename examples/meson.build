@@ -23,7 +23,5 @@ examples = {
 
 foreach name, needs : examples
   source = import('fs').is_dir(name) ? name / 'main.cpp' : name + '.cpp'
-  if import('fs').exists(source)
-    executable(name, source, dependencies: [example_dep] + needs)
-  endif
+  executable(name, source, dependencies: [example_dep] + needs)
 endforeach

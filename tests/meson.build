@@ -9,8 +9,21 @@ test_settings = {
 }
 python = find_program('python3')
 
-foreach folder : ['spine', 'threads', 'optim', 'ops', 'flow', 'passes', 'dense', 'cpu', 'ipu', 'io', 'onnx', 'mpi', 'poplar', 'compile_fail', 'docs', 'headers', 'peers', 'fuzz']
-  if import('fs').exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('spine')
+subdir('threads')
+subdir('optim')
+subdir('ops')
+subdir('flow')
+subdir('passes')
+subdir('dense')
+subdir('cpu')
+subdir('ipu')
+subdir('io')
+subdir('onnx')
+subdir('mpi')
+subdir('poplar')
+subdir('compile_fail')
+subdir('docs')
+subdir('headers')
+subdir('peers')
+subdir('fuzz')

@@ -21,7 +21,11 @@ SETTINGS = {
 def launch(ranks, *arguments, **environment):
     command = ["mpirun", "--oversubscribe", "-n", str(ranks), sys.argv[1], "--minimal", *arguments]
     done = subprocess.run(
-        command, env=os.environ | SETTINGS | environment, capture_output=True, text=True, timeout=120
+        command,
+        env=os.environ | SETTINGS | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
     return done.returncode, done.stdout + done.stderr
 
@@ -52,7 +56,9 @@ def cases():
 def main():
     results = list(cases())
     failed = [f"FAILED: {name}\n{output}" for name, passed, output in results if not passed]
-    print(f"test cases: {len(results)} | {len(results) - len(failed)} passed | {len(failed)} failed")
+    print(
+        f"test cases: {len(results)} | {len(results) - len(failed)} passed | {len(failed)} failed"
+    )
     sys.exit("\n".join(failed) or None)
 
 

@@ -1,7 +1,8 @@
 ops_test = executable(
   'ops_test',
   files('cases.cpp', 'checks_test.cpp', 'deep_test.cpp', 'layers_test.cpp', 'numbers_test.cpp'),
-  dependencies: [backends_dep, example_dep],
+  include_directories: '../../examples',
+  dependencies: backends_dep,
   override_options: unoptimized,
 )
 test('ops', ops_test, kwargs: test_settings)

@@ -95,21 +95,23 @@ inline bool starts_sum(const ir::Program& program, NodeId id) {
 }
 
 /// Starts each sum as soon as its gradient exists, and not where the update first needs it.
-inline void start_sums_early(ir::Program& program, ir::Body& body) {
+inline void start_sums_early(ir::Program& program) {
   // A gradient reaches its sum through at most a transpose, a division and a cast.
   constexpr int longest_chain = 4;
   Vec<int> reach(program.nodes.size(), 0);
-  for (int at = body.order.size() - 1; at > 0; --at) {
-    const NodeId id = body.order[at];
-    if (starts_sum(program, id)) reach[id] = longest_chain + 1;
-    for (const NodeId x : program.operands(id)) {
-      const Op op = program[x].op;
-      const bool is_light = op == Op::full || op == Op::cast || op == Op::div || op == Op::mul ||
-                            op == Op::reshape || op == Op::permute;
-      if (is_light && x != body.order[0]) reach[x] = std::max(reach[x], reach[id] - 1);
+  for (const ir::Body& body : program.bodies) {
+    for (int at = body.order.size() - 1; at > 0; --at) {
+      const NodeId id = body.order[at];
+      if (starts_sum(program, id)) reach[id] = longest_chain + 1;
+      for (const NodeId x : program.operands(id)) {
+        const Op op = program[x].op;
+        const bool is_light = op == Op::full || op == Op::cast || op == Op::div || op == Op::mul ||
+                              op == Op::reshape || op == Op::permute;
+        if (is_light && x != body.order[0]) reach[x] = std::max(reach[x], reach[id] - 1);
+      }
     }
   }
-  passes::hoist(program, body, [&](NodeId id) { return reach[id] > 0; });
+  passes::hoist(program, [&](NodeId id) { return reach[id] > 0; });
 }
 
 inline void use_exchange(ir::Program& program, Exchange& exchange, int rank) {
@@ -121,8 +123,8 @@ inline void use_exchange(ir::Program& program, Exchange& exchange, int rank) {
     builder.adopt_context(id);
     rewriter.replace(id, write_collective(builder, id, rank).node);
   });
-  for (ir::Body& body : program.bodies) {
-    start_sums_early(program, body);
+  start_sums_early(program);
+  for (const ir::Body& body : program.bodies) {
     for (const NodeId id : body.order) {
       if (!starts_sum(program, id)) continue;
       const int ticket = exchange.add_sum(program.type(program.operand(id, 0)));

@@ -33,7 +33,8 @@ class AttentionStep {
     ScratchLayout spare;
     for (int i = 0; i < (Backward ? 3 : 1); ++i) {
       outputs_[i] = task.outputs[i].at;
-      if (!Backward || (task.program.attributes<ir::Pullback>(task.node).wanted >> i & 1) != 0) continue;
+      if (!Backward || (task.program.attributes<ir::Pullback>(task.node).wanted >> i & 1) != 0)
+        continue;
       spare_[i] = spare.take(inputs_[1 + i].shape.size(), sizeof(T));
     }
     task.resources.reserve_workspace(spare.bytes);
@@ -43,14 +44,18 @@ class AttentionStep {
     const AttentionShape& s = a_.shape;
     for (Index call = 0; call < outer_.size(); ++call) {
       const auto output = [&](int i, Index rows, Index columns) {
-        T* const data = outputs_[i].get() ? outputs_[i].template get<T>() : scratch_at<T>(resources.workspace, spare_[i]);
+        T* const data = outputs_[i].get() ? outputs_[i].template get<T>()
+                                          : scratch_at<T>(resources.workspace, spare_[i]);
         const Index head = rows * columns;
         return Heads<T>{data + call * s.batch * s.heads * head, s.heads * head, head, columns};
       };
-      a_.q = input(Backward, call), a_.k = input(Backward + 1, call), a_.v = input(Backward + 2, call);
+      a_.q = input(Backward, call), a_.k = input(Backward + 1, call),
+      a_.v = input(Backward + 2, call);
       if (count_ > Backward + 3) a_.mask = input(Backward + 3, call);
       if constexpr (Backward) {
-        attention_backward<T>(resources.workers, a_, {input(0, call), output(0, s.queries, s.depth), output(1, s.keys, s.depth), output(2, s.keys, s.value_depth)});
+        attention_backward<T>(resources.workers, a_,
+                              {input(0, call), output(0, s.queries, s.depth),
+                               output(1, s.keys, s.depth), output(2, s.keys, s.value_depth)});
       } else {
         attention_forward<T>(resources.workers, a_, output(0, s.queries, s.value_depth));
       }
@@ -66,7 +71,8 @@ class AttentionStep {
       return axis < 0 || x.shape[axis] == 1 ? 0 : x.layout.strides[axis];
     };
     const T* data = x.at.get<T>();
-    for (int axis = 1; axis <= outer_.rank(); call /= outer_[-axis++]) data += call % outer_[-axis] * stride(4 + axis);
+    for (int axis = 1; axis <= outer_.rank(); call /= outer_[-axis++])
+      data += call % outer_[-axis] * stride(4 + axis);
     return {data, stride(4), stride(3), stride(2)};
   }
 

@@ -18,15 +18,20 @@ struct WindowedImages {
   WindowedImages(const Task& task, const Shape& input, const Shape& output) {
     const ir::Node& node = task.program[task.node];
     const int words = (node.op == Op::pullback ? 2 : 0) + int{sizeof(ir::Window) / sizeof(i64)};
-    if (node.attributes.count > words) order = task.program.attributes<ImageOrder>(task.node, words);
+    if (node.attributes.count > words)
+      order = task.program.attributes<ImageOrder>(task.node, words);
     const auto w = task.attributes<ir::Window>();
     batch = input[0], groups = w.groups;
     in_channels = input[order.input_channels_last != 0 ? -1 : 1];
     out_channels = output[order.output_channels_last != 0 ? -1 : 1];
     Slide* const slides[] = {&window.z, &window.y, &window.x};
     for (int i = 0, axes = input.rank() - 2; i < axes; ++i) {
-      *slides[3 - axes + i] = {input[2 + i - order.input_channels_last], output[2 + i - order.output_channels_last],
-                               w.kernel[i], w.stride[i], w.dilation[i], w.before[i]};
+      *slides[3 - axes + i] = {input[2 + i - order.input_channels_last],
+                               output[2 + i - order.output_channels_last],
+                               w.kernel[i],
+                               w.stride[i],
+                               w.dilation[i],
+                               w.before[i]};
     }
   }
 };
@@ -37,16 +42,23 @@ Step bind_conv(const Task& task) {
   if (task.outputs[0].shape.size() == 0) return {};
   // An epilogue may have reshaped the output, so its shape is the node's.
   const Shape& own = task.program.shape(task.node);
-  const WindowedImages images{task, Pass == ConvPass::input_gradient ? own : task.inputs[0].shape,
-                              Pass == ConvPass::forward ? own : task.inputs[Pass == ConvPass::weight_gradient].shape};
-  const Convolution conv{images.batch, images.in_channels, images.out_channels, images.groups, images.window,
-                         images.order.input_channels_last != 0, images.order.output_channels_last != 0};
+  const WindowedImages images{
+      task, Pass == ConvPass::input_gradient ? own : task.inputs[0].shape,
+      Pass == ConvPass::forward ? own : task.inputs[Pass == ConvPass::weight_gradient].shape};
+  const Convolution conv{images.batch,
+                         images.in_channels,
+                         images.out_channels,
+                         images.groups,
+                         images.window,
+                         images.order.input_channels_last != 0,
+                         images.order.output_channels_last != 0};
   task.resources.reserve_scratch(conv_scratch_bytes(conv, Pass, sizeof(T)));
   const bool fused = task.input_count == 4;
   return [conv, a = task.inputs[0].at, b = task.inputs[1].at, c = task.outputs[0].at, fused,
           bias = task.inputs[fused ? 2 : 0].at, addend = task.inputs[fused ? 3 : 0].at,
           relu = task.relu](const Resources& resources) {
-    const Epilogue<T> epilogue = fused ? Epilogue<T>{bias.get<T>(), addend.get<T>(), relu} : Epilogue<T>{};
+    const Epilogue<T> epilogue =
+        fused ? Epilogue<T>{bias.get<T>(), addend.get<T>(), relu} : Epilogue<T>{};
     if constexpr (Pass == ConvPass::forward) {
       conv_forward<T>(resources.workers, conv, a.get<T>(), b.get<T>(), c.get<T>(), epilogue);
     } else if constexpr (Pass == ConvPass::input_gradient) {
@@ -64,7 +76,8 @@ Step bind_pool(const Task& task) {
   const Operand& x = task.inputs[is_gradient(Pass)];
   const Operand& y = is_gradient(Pass) ? task.inputs[0] : task.outputs[0];
   const WindowedImages images{task, x.shape, y.shape};
-  const Pooling pooling{images.batch, images.in_channels, images.window, images.order.input_channels_last != 0};
+  const Pooling pooling{images.batch, images.in_channels, images.window,
+                        images.order.input_channels_last != 0};
   task.resources.reserve_scratch(PoolScratch{pooling, Pass, sizeof(T)}.bytes);
   return [pooling, x = x.at, dy = y.at, result = task.outputs[0].at](const Resources& resources) {
     pool<Pass, T>(resources.workers, pooling, x.get<T>(), dy.get<T>(), result.get<T>());
