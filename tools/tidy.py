@@ -15,7 +15,13 @@ from pathlib import Path
 
 EVERYTHING = "tests/headers/first.cpp"
 # These define things at global scope that others in their folder define too.
-ALONE = ("tests/fuzz/", "tests/headers/", "tests/mpi/", "tests/support/main.cpp")
+ALONE = (
+    "tests/fuzz/",
+    "tests/headers/",
+    "tests/mpi/",
+    "tests/support/main.cpp",
+    "tests/cpu/memory_test.cpp",
+)
 INCLUDE_FOLDERS = ("include", "tests", "examples", "tests/poplar/stand_in")
 GROUP_SIZE = 16
 

@@ -2,12 +2,7 @@
 #include <graphdsl/runtime/xtensor.hpp>
 #include <support/backends.hpp>
 #include <support/golden.hpp>
-
-#if __has_include(<xtensor/misc/xmanipulation.hpp>)
-#include <xtensor/misc/xmanipulation.hpp>
-#else
-#include <xtensor/xmanipulation.hpp>
-#endif
+#include <support/xtensor_views.hpp>
 
 namespace gd = graphdsl;
 using namespace gd::testing;

@@ -9,7 +9,7 @@ AnySession open_on_ipu(const Built& program, const ipu::Target& target,
   return Session{program, ipu::Model{target, options}};
 }
 
-[[maybe_unused]] static const bool registered =
+[[maybe_unused]] static const bool has_ipu =
     register_backend("ipu", [] { return ipu::Model{}; }) &&
     // Tests have small tensors, which would otherwise each stay on one tile.
     register_backend("ipu, 4 tiles", [] {

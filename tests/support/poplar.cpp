@@ -8,7 +8,7 @@
 
 namespace graphdsl::testing {
 
-[[maybe_unused]] static const bool registered = register_backend("poplar", [] {
+[[maybe_unused]] static const bool has_poplar = register_backend("poplar", [] {
   return poplar::Executor{{.device = poplar::Device::GRAPHDSL_POPLAR_DEVICE, .model_tiles = 4}};
 });
 

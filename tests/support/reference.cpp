@@ -3,5 +3,5 @@
 
 namespace gd = graphdsl;
 
-[[maybe_unused]] static const bool registered =
+[[maybe_unused]] static const bool has_reference =
     gd::testing::register_backend("reference", [] { return gd::reference::Executor{}; });

@@ -143,16 +143,17 @@ class Executable {
 
   void connect_host_functions() {
     for (int i = 0; const NodeId id : ports_.host_functions) {
-      engine_->connectHostFunction(
-          handle_of("custom", i++), 0,
-          [this, id](sdk::ArrayRef<const void*> operands, sdk::ArrayRef<void*> results) {
-            *static_cast<bool*>(results[1]) = !try_custom(id, operands, results[0]);
-          });
+      engine_->connectHostFunction(handle_of("custom", i++), 0,
+                                   [this, id](const sdk::ArrayRef<const void*>& operands,
+                                              const sdk::ArrayRef<void*>& results) {
+                                     *static_cast<bool*>(results[1]) =
+                                         !try_custom(id, operands, results[0]);
+                                   });
     }
   }
 
   /// What the user's kernel throws must not unwind through the SDK.
-  bool try_custom(NodeId id, sdk::ArrayRef<const void*> operands, void* result) noexcept {
+  bool try_custom(NodeId id, const sdk::ArrayRef<const void*>& operands, void* result) noexcept {
     try {
       if (!thrown_) run_custom(id, operands, result);
     } catch (...) {
@@ -161,7 +162,7 @@ class Executable {
     return !thrown_;
   }
 
-  void run_custom(NodeId id, sdk::ArrayRef<const void*> operands, void* result) const {
+  void run_custom(NodeId id, const sdk::ArrayRef<const void*>& operands, void* result) const {
     std::deque<HostTensor> values;
     std::vector<ir::Buffer> buffers;
     for (std::size_t next = 0; const NodeId operand : program_.operands(id)) {

@@ -47,7 +47,8 @@ class Allocator {
     if (best < 0) return top_ += bytes, peak_ = top_ > peak_ ? top_ : peak_, top_ - bytes;
     const i64 offset = holes[best].offset;
     holes[best].offset += bytes;
-    if ((holes[best].bytes -= bytes) == 0) holes[best] = holes_.pop();
+    holes[best].bytes -= bytes;
+    if (holes[best].bytes == 0) holes[best] = holes_.pop();
     return offset;
   }
 

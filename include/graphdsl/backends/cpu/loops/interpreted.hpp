@@ -98,7 +98,8 @@ struct InterpretedLoop {
         runs[run_count] = {at, v * V::lanes, static_cast<int>(size / V::lanes),
                            static_cast<int>(size % V::lanes)};
         v += static_cast<int>(pieces(size, V::lanes));
-        if ((at.column += size) == tile->columns) at = {at.row + 1, 0};
+        at.column += size;
+        if (at.column == tile->columns) at = {at.row + 1, 0};
       }
       // Whole vectors of one row are used where they lie.
       const bool direct = run_count == 1 && runs[0].rest == 0;
