@@ -1,6 +1,6 @@
 spine_test = executable(
   'spine_test',
-  files('scenarios_test.cpp', 'session_test.cpp', 'typed_test.cpp'),
+  files('public_names_test.cpp', 'scenarios_test.cpp', 'session_test.cpp', 'typed_test.cpp'),
   dependencies: backends_dep,
   override_options: unoptimized,
 )

@@ -172,6 +172,10 @@ class Graph {
       builder_->fail(
           detail::message("the variable '", builder_->program.text(path), "' is ", type,
                           ", and only floats can be trained or drawn at random; use g.state"));
+    } else if (!is_float(type.dtype) && init.kind == Init::full &&
+               !ops::can_hold(type.dtype, init.a)) {
+      builder_->fail(detail::message("the variable '", builder_->program.text(path), "' is ", type,
+                                     ", which cannot hold its initial value"));
     }
     return {*builder_, builder_->program.variables.push(
                            {path, builder_->intern(type), role, init, builder_->context.site})};

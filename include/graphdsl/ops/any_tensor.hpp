@@ -43,13 +43,15 @@ using Tensors = detail::Vec<AnyTensor>;
 struct Literal {
   ir::Fill fill{};
   bool whole = true;
+  bool floating = false;
 
   constexpr Literal() = default;
   template <class T>
     requires std::is_arithmetic_v<T>
   constexpr Literal(T number)
       : fill{static_cast<f64>(number), detail::convert<i64>(number)},
-        whole{!std::is_floating_point_v<T> || fill.real == static_cast<f64>(fill.integer)} {}
+        whole{!std::is_floating_point_v<T> || fill.real == static_cast<f64>(fill.integer)},
+        floating{std::is_floating_point_v<T>} {}
 };
 
 /// A tensor or a number.

@@ -79,6 +79,12 @@ constexpr AnyTensor binary(Op op, const Value& left, const Value& right) {
   if (!detail::broadcast_with(type.shape, other.shape)) {
     return fail(a, name_of(op), ": shapes ", a.shape(), " and ", b.shape(), " do not broadcast");
   }
+  // `pixels / 255.0` means true division in C++ and in PyTorch, and here it would round.
+  if (op == Op::div && is_integer(type.dtype) &&
+      (left.literal.floating || right.literal.floating)) {
+    return fail(a, "div: a float number meets a tensor of ", type.dtype,
+                ", whose division rounds; cast the tensor, or write an integer");
+  }
   if (is_comparison(op)) type.dtype = DType::boolean;
   return emit(
       op, type,

@@ -6,10 +6,6 @@
 namespace graphdsl {
 namespace detail {
 
-/// Defined with xtensor, in runtime/xtensor.hpp.
-template <class T>
-struct ArrayOf;
-
 template <class Declaration>
 int index_of(const ir::Program& program, const Vec<Declaration>& declared, const char* kind,
              std::string_view name) {

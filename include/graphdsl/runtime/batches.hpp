@@ -46,14 +46,19 @@ class Batch {
   }
 
   /// Pads with `padding` instead. Given a loss's ignored label, the padding adds nothing to it.
-  template <class Data>
-  auto rows(const Data& data, typename detail::HostElement<const Data>::type padding) const {
+  template <class Data, class Number>
+  auto rows(const Data& data, Number padding) const {
+    using T = typename detail::HostElement<const Data>::type;
+    const T filler = detail::convert<T>(padding);
+    if (std::is_integral_v<T> && static_cast<f64>(filler) != static_cast<f64>(padding))
+      throw DataError{detail::message("rows: data of ", dtype_of<T>, " cannot hold the padding")};
     auto gathered = rows(data);
-    std::fill(gathered.begin() + std::ssize(gathered) / size_ * count(), gathered.end(), padding);
+    std::fill(gathered.begin() + std::ssize(gathered) / size_ * count(), gathered.end(), filler);
     return gathered;
   }
 
-  /// 1 / count() for each real row and 0 for padding, so `sum(losses * weights)` is the true mean.
+  /// 1 / count() for each real row and 0 for padding, so `sum(losses * weights)` is the true mean
+  /// of losses with one axis.
   std::vector<f32> weights() const {
     std::vector<f32> each(static_cast<std::size_t>(size_));
     std::fill_n(each.begin(), count(), 1 / static_cast<f32>(count()));

@@ -12,6 +12,21 @@
 #include <string>
 
 namespace graphdsl {
+namespace detail {
+
+inline constexpr std::align_val_t tensor_alignment{64};
+struct ReleaseTensor {
+  void operator()(std::byte* bytes) const { ::operator delete(bytes, tensor_alignment); }
+};
+using TensorBytes = std::unique_ptr<std::byte, ReleaseTensor>;
+
+/// A span that keeps its elements alive.
+template <class T>
+struct OwningSpan : std::span<T> {
+  TensorBytes owner;
+};
+
+}  // namespace detail
 
 /// A dense row-major tensor in host memory, whose dtype and shape are values.
 class HostTensor {
@@ -60,13 +75,21 @@ class HostTensor {
 
   /// The elements, which must be of type T.
   template <Element T>
-  std::span<T> values() {
+  std::span<T> values() & {
     require(dtype_of<T>);
     return {reinterpret_cast<T*>(data()), static_cast<std::size_t>(size())};
   }
   template <Element T>
-  std::span<const T> values() const {
+  std::span<const T> values() const& {
     return const_cast<HostTensor&>(*this).values<T>();
+  }
+  /// A temporary hands its elements over, so `for (float x : session["w"].values<float>())` is
+  /// safe.
+  template <Element T>
+  detail::OwningSpan<T> values() && {
+    const std::span<T> elements = values<T>();
+    HostTensor taken{std::move(*this)};
+    return {elements, std::move(taken.bytes_)};
   }
 
   /// The only element, which must be of type T.
@@ -108,15 +131,11 @@ class HostTensor {
   }
 
  private:
-  static constexpr std::align_val_t alignment{64};
-  struct Release {
-    void operator()(std::byte* bytes) const { ::operator delete(bytes, alignment); }
-  };
-
   static std::byte* allocate(const TensorType& type) {
     void* bytes = nullptr;
     if (type.shape.is_valid()) {
-      bytes = ::operator new(static_cast<std::size_t>(type.bytes()), alignment, std::nothrow);
+      bytes = ::operator new(static_cast<std::size_t>(type.bytes()), detail::tensor_alignment,
+                             std::nothrow);
     }
     if (bytes == nullptr) throw Error{detail::message("cannot allocate a tensor of ", type)};
     return static_cast<std::byte*>(bytes);
@@ -134,10 +153,22 @@ class HostTensor {
   }
 
   TensorType type_{DType::f32, {0}};
-  std::unique_ptr<std::byte, Release> bytes_;
+  detail::TensorBytes bytes_;
 };
 
 /// Tensors by name: a session's weights or state, or the contents of a file.
 using NamedTensors = std::map<std::string, HostTensor, std::less<>>;
 
+namespace detail {
+
+/// runtime/xtensor.hpp specializes it for every element type.
+template <class T>
+struct ArrayOf {
+  static_assert(!Element<T>,
+                "graphdsl: get<T>(name) gives an xtensor and needs <graphdsl/graphdsl.hpp>; "
+                "without it, use [name].item<T>() or [name].values<T>()");
+  static T from(const HostTensor&, std::string_view);
+};
+
+}  // namespace detail
 }  // namespace graphdsl

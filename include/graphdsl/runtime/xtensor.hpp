@@ -33,8 +33,8 @@ struct Array : Container {
 
 namespace detail {
 
-template <class T>
-struct ArrayOf {
+template <Element T>
+struct ArrayOf<T> {
   static Array<xt::xarray<T>> from(const HostTensor& tensor, std::string_view name) {
     if (tensor.dtype() != dtype_of<T>) {
       throw DataError{
