@@ -52,6 +52,12 @@ TEST_CASE("element-wise ops and sources, by their documented names") {
   CHECK(std::abs(out["stddev"].item<f32>() - 1) < 0.05);
 }
 
+TEST_CASE("a named constant can be read but not set") {
+  auto session = open([](gd::Graph& g) { g.output("y", g.constant<f32, 2>("c", {2, 3}) + 1); });
+  CHECK(matches(session["c"], {{2}, {2.F, 3.F}}));
+  CHECK_THROWS_WITH(session.set("c", {0.F, 0.F}), Contains("is a constant"));
+}
+
 TEST_CASE("pools and losses, by their documented options") {
   const auto out =
       open([](gd::Graph& g) {
