@@ -55,14 +55,21 @@ struct Native;
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
+// Newer versions of Clang have a generic root in place of the x86 ones.
+#if __has_builtin(__builtin_elementwise_sqrt)
+#define GRAPHDSL_SQRT(instruction) __builtin_elementwise_sqrt
+#else
+#define GRAPHDSL_SQRT(instruction) __builtin_ia32_##instruction
+#endif
+
 template <>
 struct Native<Baseline> {
   using F = Raw<float, 16>;
   using D = Raw<double, 16>;
   GRAPHDSL_LANE_OPERATIONS(GRAPHDSL_INLINE)
 #if defined(__x86_64__)
-  static void sqrt(F& out, const F& x) { out = __builtin_ia32_sqrtps(x); }
-  static void sqrt(D& out, const D& x) { out = __builtin_ia32_sqrtpd(x); }
+  static void sqrt(F& out, const F& x) { out = GRAPHDSL_SQRT(sqrtps)(x); }
+  static void sqrt(D& out, const D& x) { out = GRAPHDSL_SQRT(sqrtpd)(x); }
 #elif defined(__aarch64__)
   static void sqrt(F& out, const F& x) { asm("fsqrt %0.4s, %1.4s" : "=w"(out) : "w"(x)); }
   static void sqrt(D& out, const D& x) { asm("fsqrt %0.2d, %1.2d" : "=w"(out) : "w"(x)); }
@@ -88,8 +95,8 @@ struct Native<Avx2> {
   using D = Raw<double, 32>;
   using I = Raw<int, 32>;
   GRAPHDSL_LANE_OPERATIONS(GRAPHDSL_AVX2)
-  GRAPHDSL_AVX2 static void sqrt(F& out, const F& x) { out = __builtin_ia32_sqrtps256(x); }
-  GRAPHDSL_AVX2 static void sqrt(D& out, const D& x) { out = __builtin_ia32_sqrtpd256(x); }
+  GRAPHDSL_AVX2 static void sqrt(F& out, const F& x) { out = GRAPHDSL_SQRT(sqrtps256)(x); }
+  GRAPHDSL_AVX2 static void sqrt(D& out, const D& x) { out = GRAPHDSL_SQRT(sqrtpd256)(x); }
   GRAPHDSL_AVX2 static void load_words(F& out, const void* from, int count) {
     out = __builtin_ia32_maskloadps256(static_cast<const F*>(from),
                                        I{0, 1, 2, 3, 4, 5, 6, 7} < count);
@@ -129,6 +136,7 @@ struct Native<Avx512> {
 };
 #endif
 #undef GRAPHDSL_LANE_OPERATIONS
+#undef GRAPHDSL_SQRT
 
 /// One register of `Tag`, in lanes of a 32-bit or 64-bit `T`.
 template <class T, class Tag>
