@@ -55,6 +55,9 @@ constexpr auto repeat(ir::Builder& builder, i64 count, const Carry& initial,
   return Dealer{loop.close(next, {})}.like(initial);
 }
 
+template <class X>
+concept PairLike = std::tuple_size<X>::value == 2;
+
 template <i64 Steps, class Carry, class Sliced, class Step>
 constexpr auto scan(i64 count, const Carry& initial, const Sliced& xs, const ops::Tensors& sliced,
                     Step&& step, ScanOptions options, Site site) {
@@ -67,8 +70,7 @@ constexpr auto scan(i64 count, const Carry& initial, const Sliced& xs, const ops
   const auto made = step(carry, map_tensors(xs, [&]<class X>(const X&) {
                            return typed_by<one_slice, X>(parameters.tensors[parameters.next++]);
                          }));
-  using Made = std::remove_const_t<decltype(made)>;
-  constexpr bool is_pair = requires { requires std::tuple_size<Made>::value == 2; };
+  constexpr bool is_pair = PairLike<std::remove_const_t<decltype(made)>>;
   static_assert(is_pair, "graphdsl: a scan's step must return std::pair{carry, output}");
   if constexpr (is_pair) {
     const ops::Tensors next = tensors_in(std::get<0>(made)), ys = tensors_in(std::get<1>(made));
