@@ -191,3 +191,14 @@ TEST_CASE("subgraphs refuse what does not fit, and name the line") {
           });
         }) == Contains("a subgraph's own variable is used outside it, or assigned in a loop"));
 }
+
+TEST_CASE("two loads of one stream take two slices, and are never merged") {
+  const auto program = gd::build([](gd::Graph& g) {
+    const auto stream = g.input_stream<gd::f32>("x");
+    const gd::Tensor first = stream.load(), second = stream.load();
+    g.output("y", second - first);
+  });
+  on_each_backend([&](const Backend& backend) {
+    CHECK(backend.open(program).run(gd::feed("x", {1.F, 4.F}))["y"].item<gd::f32>() == 3);
+  });
+}
