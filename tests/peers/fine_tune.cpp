@@ -1,10 +1,8 @@
 // fine_tune MODEL FEATURES DATA OUT: puts a new head on the value FEATURES of an ONNX ResNet-18,
 // and trains all of it for a few steps. DATA has the batch and the head's first weights.
-#include <graphdsl/dsl.hpp>
+#include <graphdsl/graphdsl.hpp>
 #include <graphdsl/io/onnx/import.hpp>
 #include <graphdsl/io/safetensors.hpp>
-#include <graphdsl/runtime/session.hpp>
-#include <support/cpu.hpp>
 
 namespace gd = graphdsl;
 using gd::f32, gd::i64;

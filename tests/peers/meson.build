@@ -2,4 +2,4 @@
 foreach name : ['copy_files', 'export_cases']
   executable(name, name + '.cpp', dependencies: test_headers_dep, override_options: unoptimized, build_by_default: false)
 endforeach
-executable('fine_tune', 'fine_tune.cpp', dependencies: backend_deps['cpu'], override_options: unoptimized, build_by_default: false)
+executable('fine_tune', 'fine_tune.cpp', dependencies: graphdsl_io_dep, override_options: ['optimization=1'], build_by_default: false)
