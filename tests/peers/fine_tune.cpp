@@ -5,7 +5,7 @@
 #include <graphdsl/io/safetensors.hpp>
 
 namespace gd = graphdsl;
-using gd::f32, gd::i64;
+using gd::f64, gd::i64;
 
 int main(int argc, char** argv) {
   if (argc != 5) return 1;
@@ -14,19 +14,19 @@ int main(int argc, char** argv) {
 
   gd::Session session{gd::build([&](gd::Graph& g) {
     gd::onnx::Component backbone{g / "backbone", model};
-    const gd::nn::Linear<512, 5> head{g / "head"};
+    const gd::nn::Linear<512, 5, f64> head{g / "head"};
     const gd::AnyTensor images = g.input("images", data.at("images").type());
     const gd::AnyTensor features = backbone({{"images", images}}, {argv[2]})[0];
     const gd::Tensor loss =
-        cross_entropy(head(gd::as<f32, 4, 512>(features)), g.input<i64, 4>("labels"));
+        cross_entropy(head(gd::as<f64, 4, 512>(features)), g.input<i64, 4>("labels"));
     g.output("loss", loss);
     gd::minimize(loss, gd::Sgd{.lr = 1e-3});
   })};
   session.load(data, {.strict = false});
 
   const gd::NamedTensors batch{{"images", data.at("images")}, {"labels", data.at("labels")}};
-  gd::HostTensor losses{{gd::DType::f32, {5}}};
-  for (f32& loss : losses.values<f32>()) loss = session.run(batch)["loss"].item<f32>();
+  gd::HostTensor losses{{gd::DType::f64, {5}}};
+  for (f64& loss : losses.values<f64>()) loss = session.run(batch)["loss"].item<f64>();
   gd::NamedTensors results = session.weights();
   results["losses"] = losses;
   gd::io::write_safetensors(argv[4], results);

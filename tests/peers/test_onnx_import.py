@@ -105,11 +105,12 @@ class ResNet(ImportCase):
                 self.check(net, {"images": torch.randn(3, 3, 224, 224)})
 
     def test_fine_tuning_with_a_new_head_follows_pytorch(self):
-        net = resnet18()
-        images, labels = torch.randn(4, 3, 64, 64), torch.tensor([0, 3, 1, 4])
+        # In f32, one ulp of noise in the images moves PyTorch's own last loss by 3e-3.
+        net = resnet18().double()
+        images, labels = torch.randn(4, 3, 64, 64).double(), torch.tensor([0, 3, 1, 4])
         self.export(net, {"images": images}, dynamo=True, optimize=False)
         features = onnx.load(self.model).graph.node[-1].input[0]
-        net.fc = nn.Linear(512, 5)
+        net.fc = nn.Linear(512, 5).double()
         data = {"images": images, "labels": labels} | net.fc.state_dict(prefix="head.")
         files = [self.folder / "data.safetensors", self.folder / "tuned.safetensors"]
         save_file({name: x.numpy() for name, x in data.items()}, files[0])
