@@ -4,6 +4,7 @@
 #include <graphdsl/backends/ipu/cycles.hpp>
 #include <graphdsl/backends/ipu/report/overflow.hpp>
 #include <graphdsl/backends/ipu/report/tile_history.hpp>
+#include <graphdsl/core/format.hpp>
 #include <map>
 #include <string>
 #include <string_view>
@@ -12,15 +13,7 @@
 
 namespace graphdsl::ipu::detail {
 
-/// `<` is escaped too, so that the text is safe inside a page's script element.
-inline std::string json_string(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\' && c != '<';
-    result += plain ? std::string{c} : fmt::format("\\u{:04x}", static_cast<int>(c));
-  }
-  return result + '"';
-}
+using graphdsl::detail::json_string;
 
 /// The fields of a JSON object.
 class JsonObject {
