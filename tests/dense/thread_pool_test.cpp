@@ -4,6 +4,7 @@
 #include <ctime>
 #include <graphdsl/backends/cpu/dense/thread_pool.hpp>
 #include <limits>
+#include <thread>
 #include <vector>
 
 using graphdsl::cpu::detail::FlushDenormals;

@@ -91,6 +91,10 @@ TEST_CASE("a load that fails lists every fault and changes nothing") {
                     "  missing: 'head.bias'\n  not in the program: 'stray'");
   CHECK(session.weights() == before);
 
+  CHECK_THROWS_WITH(session.load({{"stray", features}}, {.strict = false}),
+                    "nothing was loaded: the data has names like 'stray', where the program has "
+                    "names like 'seen'");
+
   given.erase("head.weight");
   given["head.bias"] = HostTensor{{4}, {1.0, 2.0, 3.0, 4.0}};
   const gd::LoadReport report = session.load(given, {.strict = false});

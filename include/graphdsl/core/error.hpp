@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/core/cold.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -9,7 +10,7 @@ namespace graphdsl {
 /// The base of everything that graphdsl throws.
 class Error : public std::runtime_error {
  public:
-  explicit Error(std::string_view what) : std::runtime_error{std::string{what}} {}
+  GRAPHDSL_COLD explicit Error(std::string_view what) : std::runtime_error{std::string{what}} {}
 };
 
 /// A graph that cannot be built: shapes or dtypes that do not fit, a duplicate name, no gradient.

@@ -121,7 +121,7 @@ constexpr Shape strides_of(const Shape& shape) {
   return strides;
 }
 
-constexpr Text& operator<<(Text& text, const Shape& shape) {
+GRAPHDSL_COLD constexpr Text& operator<<(Text& text, const Shape& shape) {
   text << "[";
   for (int axis = 0; axis < shape.count; ++axis) text << (axis > 0 ? ", " : "") << shape[axis];
   return text << "]";

@@ -19,7 +19,7 @@ namespace detail {
 inline constexpr Site no_site{"", 0};
 
 /// As in " (model.cpp:12)", or nothing for an unknown line.
-constexpr Text where(Site site) {
+GRAPHDSL_COLD constexpr Text where(Site site) {
   if (site.line == 0) return {};
   const char* base = site.file;
   for (const char* c = base; *c != '\0'; ++c)

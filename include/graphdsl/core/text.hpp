@@ -25,7 +25,7 @@ namespace detail {
 /// Messages are rare, so their code is kept out of line and is quick to compile.
 class Text {
  public:
-  [[gnu::noinline]] constexpr Text& operator<<(std::string_view part) {
+  GRAPHDSL_COLD constexpr Text& operator<<(std::string_view part) {
     characters_.append(part.data(), static_cast<int>(part.size()));
     return *this;
   }
@@ -33,7 +33,7 @@ class Text {
   constexpr Text& operator<<(DType dtype) { return *this << name_of(dtype); }
 
   template <std::integral T>
-  [[gnu::noinline]] constexpr Text& operator<<(T number) {
+  GRAPHDSL_COLD constexpr Text& operator<<(T number) {
     char digits[21]{};
     int first = 21;
     const bool negative = number < T{1} && number != T{0};
@@ -71,7 +71,7 @@ constexpr bool is_within(std::string_view path, std::string_view module) {
 
 /// Joins strings, integers, dtypes, shapes and tensor types.
 template <class... Parts>
-[[gnu::cold]] constexpr Text message(const Parts&... parts) {
+GRAPHDSL_COLD constexpr Text message(const Parts&... parts) {
   Text text;
   (text << ... << parts);
   return text;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <graphdsl/core/cold.hpp>
 #include <initializer_list>
 #include <type_traits>
 
@@ -48,6 +49,10 @@ class Vec {
     if (capacity_ > 0) delete[] data_;
   }
 
+  /// `count` default elements, which need be neither copied nor moved.
+  static constexpr Vec of_size(Index count) {
+    return Vec(count > 0 ? new T[static_cast<std::size_t>(count)]() : nullptr, count, count);
+  }
   /// A view of `count` elements that outlive it. Keep it const.
   static constexpr Vec borrow(const T* elements, Index count) {
     return Vec(const_cast<T*>(elements), count, 0);
@@ -89,7 +94,7 @@ class Vec {
     size_ = count;
   }
 
-  [[gnu::noinline]] constexpr void reserve(Index count) {
+  GRAPHDSL_COLD constexpr void reserve(Index count) {
     if (count <= capacity_ || count < size_) return;
     T* grown = new T[static_cast<std::size_t>(count)];
     if constexpr (std::is_trivially_copyable_v<T>) {

@@ -10,7 +10,8 @@ template <class Declaration>
 int index_of(const ir::Program& program, const Vec<Declaration>& declared, const char* kind,
              std::string_view name) {
   const int index = program.find(declared, name);
-  return index >= 0 ? index : throw DataError{no_such_name(program, declared, kind, name)};
+  if (index < 0) throw_error<DataError>({no_such_name(program, declared, kind, name)});
+  return index;
 }
 
 inline void list_names(Text& text, const char* heading, const std::vector<std::string>& names) {
@@ -26,8 +27,8 @@ class AnyResults {
   const HostTensor& operator[](std::string_view name) const& {
     const int index = detail::index_of(*graph_, graph_->outputs, "output", name);
     if (index < std::ssize(values_) && values_[index].data() != nullptr) return values_[index];
-    throw DataError{
-        detail::message("the output '", name, "' was fetched, so it is in the caller's buffer")};
+    detail::throw_error<DataError>(
+        {"the output '", name, "' was fetched, so it is in the caller's buffer"});
   }
   HostTensor operator[](std::string_view name) && {
     return std::move(const_cast<HostTensor&>(std::as_const(*this)[name]));
@@ -40,7 +41,7 @@ class AnyResults {
   }
 
   /// Every output that was not fetched.
-  NamedTensors all() const {
+  GRAPHDSL_ON_DEMAND NamedTensors all() const {
     NamedTensors named;
     for (int i = 0; i < std::ssize(values_); ++i)
       if (values_[i].data() != nullptr)
@@ -55,7 +56,8 @@ class AnyResults {
 };
 
 struct LoadOptions {
-  /// If false, weights that are missing keep their values. A wrong shape is an error regardless.
+  /// If false, weights that are missing keep their values. A wrong shape is an error regardless,
+  /// and so is data that matches nothing.
   bool strict = true;
 };
 
@@ -76,7 +78,7 @@ class AnySession {
     core_.swap(other.core_);
     return *this;
   }
-  ~AnySession() {
+  GRAPHDSL_COLD ~AnySession() {
     if (!core_) return;
     const auto turn = core_->lock();
     core_->retire();
@@ -90,7 +92,7 @@ class AnySession {
     return run_with(
         [&]([[maybe_unused]] detail::RunBuffers& buffers) { (bind(buffers, bindings), ...); });
   }
-  AnyResults run(const NamedTensors& inputs) {
+  GRAPHDSL_ON_DEMAND AnyResults run(const NamedTensors& inputs) {
     return run_with([&](detail::RunBuffers& buffers) {
       for (const auto& [name, data] : inputs) bind(buffers, feed(name, data));
     });
@@ -113,7 +115,7 @@ class AnySession {
     const int index = variable_index(name);
     const ir::Variable& variable = graph().variables[index];
     if (variable.role >= ir::Role::constant)
-      throw DataError{detail::message("'", name, "' is a constant")};
+      detail::throw_error<DataError>({"'", name, "' is a constant"});
     detail::Port port{"variable", name, graph().types[variable.type]};
     const void* elements = detail::elements_for(data, port, core().options().narrow);
     const auto turn = core().lock();
@@ -125,13 +127,13 @@ class AnySession {
   }
 
   /// The variables declared by `g.variable` and `g.state`.
-  NamedTensors weights() const { return snapshot(ir::Role::state); }
+  GRAPHDSL_ON_DEMAND NamedTensors weights() const { return snapshot(ir::Role::state); }
   /// The weights and what resuming needs: the state of optimizers and of random draws.
-  NamedTensors state() const { return snapshot(ir::Role::internal); }
+  GRAPHDSL_ON_DEMAND NamedTensors state() const { return snapshot(ir::Role::internal); }
 
   /// Takes `weights()` or `state()`, converting between float types. On an error, which lists every
   /// name at fault, nothing changes. State beyond the weights must be all there, or all absent.
-  LoadReport load(const NamedTensors& tensors, const LoadOptions& options = {}) {
+  GRAPHDSL_ON_DEMAND LoadReport load(const NamedTensors& tensors, const LoadOptions& options = {}) {
     LoadReport report = match(tensors, options);
     const ir::Program& program = graph();
     const auto turn = core().lock();
@@ -184,18 +186,19 @@ class AnySession {
   explicit AnySession(std::unique_ptr<detail::SessionCore> core) : core_{std::move(core)} {}
 
   detail::SessionCore& core() const {
-    return core_ ? *core_ : throw Error{"the session has been moved from"};
+    if (!core_) detail::throw_error<Error>({"the session has been moved from"});
+    return *core_;
   }
   static const detail::SessionCore* core_of(const AnySession* session) {
     return session != nullptr ? &session->core() : nullptr;
   }
 
-  const HostTensor& value_of(int variable) const {
+  [[gnu::noinline]] const HostTensor& value_of(int variable) const {
     const detail::Cell& cell = core().read(variable);
     if (cell.is_set) return cell.value;
-    throw DataError{detail::message("the variable '",
+    detail::throw_error<DataError>({"the variable '",
                                     graph().text(graph().variables[variable].name),
-                                    "' has not been set or loaded")};
+                                    "' has not been set or loaded"});
   }
 
  private:
@@ -232,7 +235,7 @@ class AnySession {
     return results;
   }
 
-  NamedTensors snapshot(ir::Role last_role) const {
+  GRAPHDSL_ON_DEMAND NamedTensors snapshot(ir::Role last_role) const {
     const auto turn = core().lock();
     NamedTensors tensors;
     for (int i = 0; i < graph().variables.size(); ++i) {
@@ -242,7 +245,8 @@ class AnySession {
     return tensors;
   }
 
-  LoadReport match(const NamedTensors& tensors, const LoadOptions& options) const {
+  GRAPHDSL_ON_DEMAND LoadReport match(const NamedTensors& tensors,
+                                      const LoadOptions& options) const {
     const ir::Program& program = graph();
     LoadReport report;
     std::vector<std::string> missing_state;
@@ -269,10 +273,16 @@ class AnySession {
       report.missing.insert(report.missing.end(), missing_state.begin(), missing_state.end());
     for (const auto& entry : tensors)
       if (!used.contains(entry.first)) report.extra.push_back(entry.first);
+    if (!options.strict && used.empty() && !report.missing.empty()) {
+      faults << " the data has "
+             << (tensors.empty() ? "no tensor" : "names like '" + report.extra.front() + "'")
+             << ", where the program has names like '" << report.missing.front() << "'";
+      report.extra.clear();
+    }
     if (options.strict) detail::list_names(faults, "\n  missing: ", report.missing);
     if (faults.empty()) return report;
     detail::list_names(faults, "\n  not in the program: ", report.extra);
-    throw DataError{detail::message("nothing was loaded:", faults)};
+    detail::throw_error<DataError>({"nothing was loaded:", faults});
   }
 
   std::unique_ptr<detail::SessionCore> core_;

@@ -51,7 +51,7 @@ class Batch {
     using T = typename detail::HostElement<const Data>::type;
     const T filler = detail::convert<T>(padding);
     if (std::is_integral_v<T> && static_cast<f64>(filler) != static_cast<f64>(padding))
-      throw DataError{detail::message("rows: data of ", dtype_of<T>, " cannot hold the padding")};
+      detail::throw_error<DataError>({"rows: data of ", dtype_of<T>, " cannot hold the padding"});
     auto gathered = rows(data);
     std::fill(gathered.begin() + std::ssize(gathered) / size_ * count(), gathered.end(), filler);
     return gathered;
@@ -74,14 +74,14 @@ class Batch {
     Shape shape{samples(), length / samples()};
     if constexpr (detail::Shaped<const Data>) shape = Shape::of(data.shape());
     if (shape.rank() == 0 || shape[0] != samples() || shape.size() != length) {
-      throw DataError{detail::message("rows: data of ", length,
+      detail::throw_error<DataError>({"rows: data of ", length,
                                       " elements is not one row for each of ", samples(),
-                                      " samples")};
+                                      " samples"});
     }
     using T = typename detail::HostElement<const Data>::type;
     const detail::Port port{"argument", "data", {dtype_of<T>, shape}};
     const T* elements = detail::dense_elements(data, port);
-    if (elements == nullptr && length > 0) port.refuse("rows needs it dense and row-major");
+    if (elements == nullptr && length > 0) port.refuse({"rows needs it dense and row-major"});
     return std::pair{elements, length / samples()};
   }
 
@@ -94,8 +94,8 @@ class Batch {
 inline auto batches(i64 samples, i64 batch_size, const BatchOptions& options = {}) {
   // Batches are counted with int: range-v3 has no built-in type for the size of a range of i64.
   if (samples < 0 || batch_size < 1 || samples / batch_size >= std::numeric_limits<int>::max()) {
-    throw DataError{detail::message("batches: cannot split ", samples, " samples into batches of ",
-                                    batch_size)};
+    detail::throw_error<DataError>(
+        {"batches: cannot split ", samples, " samples into batches of ", batch_size});
   }
   const auto order = std::make_shared<std::vector<i64>>(static_cast<std::size_t>(samples));
   const i64 seed = options.shuffle.value_or(0);

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <graphdsl/core/error.hpp>
+#include <graphdsl/core/throw.hpp>
 #include <graphdsl/ir/program.hpp>
 
 namespace graphdsl {
 namespace detail {
 
 /// Adds the nodes that give `id` its value, across the edges of bodies too.
-inline void push_origins(const ir::Program& program, ir::NodeId id, Vec<ir::NodeId>& pending) {
+GRAPHDSL_COLD inline void push_origins(const ir::Program& program, ir::NodeId id,
+                                       Vec<ir::NodeId>& pending) {
   for (const ir::NodeId operand : program.operands(id)) pending.push(operand);
   if (is_control_flow(program[id].op)) pending.append(program.bodies[program.index(id)].results);
   if (program[id].op != ir::Op::parameter) return;
@@ -23,7 +24,7 @@ inline void push_origins(const ir::Program& program, ir::NodeId id, Vec<ir::Node
 }
 
 /// The nearest input or variable that a value is computed from, preferring inputs.
-inline Text origin_of(const ir::Program& program, ir::NodeId value) {
+GRAPHDSL_COLD inline Text origin_of(const ir::Program& program, ir::NodeId value) {
   Vec<bool> seen(program.nodes.size(), false);
   Vec<ir::NodeId> pending{value};
   Text variable;
@@ -46,16 +47,17 @@ inline Text origin_of(const ir::Program& program, ir::NodeId value) {
 }  // namespace detail
 
 /// What an executor calls when the `check` node `id` meets `value`, which it does not accept.
-[[noreturn]] inline void fail_check(const ir::Program& program, ir::NodeId id, i64 value) {
+GRAPHDSL_COLD [[noreturn]] inline void fail_check(const ir::Program& program, ir::NodeId id,
+                                                  i64 value) {
   const auto check = program.attributes<ir::Check>(id);
   const detail::Text origin = detail::origin_of(program, id),
                      site = detail::where(program[id].site());
   if (check.kind == ir::Check::divisor) {
-    throw DataError{detail::message("integer division by a zero", origin, site)};
+    detail::throw_error<DataError>({"integer division by a zero", origin, site});
   }
   constexpr const char* kinds[] = {"the index ", "the label ", "the position "};
-  throw DataError{detail::message(kinds[check.kind], value, origin, " is out of range [0, ",
-                                  check.end, ")", site)};
+  detail::throw_error<DataError>(
+      {kinds[check.kind], value, origin, " is out of range [0, ", check.end, ")", site});
 }
 
 }  // namespace graphdsl

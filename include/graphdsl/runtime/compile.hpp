@@ -2,6 +2,7 @@
 
 #include <graphdsl/dsl/capture.hpp>
 #include <graphdsl/passes/lower.hpp>
+#include <graphdsl/runtime/keepers.hpp>
 #include <graphdsl/runtime/session_core.hpp>
 
 // Hands a program to an executor, in the ops that the executor has.
@@ -22,7 +23,7 @@ void require_supported(const ir::Program& program) {
       refuse(name_of(program.type(id).dtype), id);
   }
   if (!refused.empty())
-    throw UnsupportedError{message(Traits::name, " does not support ", refused)};
+    throw_error<UnsupportedError>({Traits::name, " does not support ", refused});
 }
 
 template <class Traits>
@@ -63,6 +64,7 @@ std::shared_ptr<const ir::Program> shared_graph(Captured<Recipe>) {
 template <class E>
 struct RunTimeCompiler {
   using Result = decltype(std::declval<const E&>().compile(std::declval<const ir::Program&>()));
+  using Keeping = Keepers;
 
   static Result compile(const E& executor, std::shared_ptr<const ir::Program>& program) {
     program = lowered_for<executor_traits<E>>(program);
@@ -73,6 +75,7 @@ struct RunTimeCompiler {
 template <class E, class Recipe>
 struct CapturedCompiler {
   using Result = decltype(std::declval<const E&>().template compile<ir::frozen<Recipe>>());
+  using Keeping = std::conditional_t<folds_outputs(ir::frozen<Recipe>), Keepers, NoKeepers>;
 
   static Result compile(const E& executor, std::shared_ptr<const ir::Program>&) {
     return executor.template compile<ir::frozen<Recipe>>();
@@ -91,10 +94,11 @@ template <class Compiler>
 class CompiledCore final : public SessionCore {
  public:
   template <class E>
-  CompiledCore(const std::shared_ptr<const ir::Program>& program, const E& executor,
-               const SessionOptions& options, const SessionCore* shared)
+  GRAPHDSL_COLD CompiledCore(const std::shared_ptr<const ir::Program>& program, const E& executor,
+                             const SessionOptions& options, const SessionCore* shared)
       : SessionCore{program, options, shared},
         compiled_{program},
+        keepers_{*program},
         executable_(Compiler::compile(executor, compiled_)) {}
 
   auto& executable() { return executable_; }
@@ -102,7 +106,9 @@ class CompiledCore final : public SessionCore {
  private:
   using Result = typename Compiler::Result;
 
-  void run(const Streams& streams) override { executable_.run(streams); }
+  void run(const Streams& streams, i64 batch) override {
+    keepers_.run(executable_, streams, batch);
+  }
 
   void upload(int variable, void* elements) override {
     if constexpr (HostExecutable<Result>) {
@@ -117,6 +123,7 @@ class CompiledCore final : public SessionCore {
   }
 
   std::shared_ptr<const ir::Program> compiled_;
+  typename Compiler::Keeping keepers_;
   Result executable_;
 };
 

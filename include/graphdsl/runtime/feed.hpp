@@ -107,15 +107,15 @@ struct Port {
   i64 size = 0;
   HostTensor staging;  ///< For data that must be converted or gathered first.
 
+  Port() = default;
   Port(const char* what, std::string_view called, const TensorType& of)
       : kind{what}, name{called}, type{of}, size{of.shape.size()} {}
 
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    throw DataError{message(kind, " '", name, "' is ", type, " but ", parts...)};
+  [[noreturn]] GRAPHDSL_COLD void refuse(Phrases reason) const {
+    throw_error<DataError>({kind, " '", name, "' is ", type, " but "}, reason);
   }
 
-  void* stage() {
+  [[gnu::noinline]] void* stage() {
     if (staging.data() == nullptr) staging = HostTensor{type};
     return staging.data();
   }
@@ -126,13 +126,13 @@ struct Port {
     bool equal = true;
     for (const auto extent : extents) equal &= type.shape[rank++] == static_cast<i64>(extent);
     if (equal && rank == type.shape.rank()) return;
-    if (rank > max_rank) refuse("the data has ", rank, " axes");
-    refuse("the data has shape ", Shape::of(extents), "; reshape it or change the declaration");
+    if (rank > max_rank) refuse({"the data has ", rank, " axes"});
+    refuse({"the data has shape ", Shape::of(extents), "; reshape it or change the declaration"});
   }
 
   void require_length(i64 length) const {
     if (length != size)
-      refuse("the data has ", length, length == 1 ? " element" : " elements", ", not ", size);
+      refuse({"the data has ", length, length == 1 ? " element" : " elements", ", not ", size});
   }
 };
 
@@ -167,9 +167,9 @@ const void* gather_elements(Data& data, Port& port) {
   i64 count = 0;
   const auto put = [&](From value) {
     if constexpr (std::is_integral_v<To> && sizeof(To) < sizeof(From)) {
-      if (!std::in_range<To>(value)) port.refuse("the value ", value, " does not fit it");
+      if (!std::in_range<To>(value)) port.refuse({"the value ", value, " does not fit it"});
     }
-    if (count == port.size) port.refuse("the data has more than ", port.size, " elements");
+    if (count == port.size) port.refuse({"the data has more than ", port.size, " elements"});
     first[count++] = static_cast<To>(value);
   };
   if constexpr (Number<std::remove_const_t<Data>>) {
@@ -192,7 +192,7 @@ const void* elements_for(Data& data, Port& port, bool narrow) {
         auto values = data.template values<T>();
         return elements_for(values, port, narrow);
       }
-      port.refuse("the data is ", data.dtype());
+      port.refuse({"the data is ", data.dtype()});
     });
   } else {
     using T = typename HostElement<Data>::type;
@@ -206,10 +206,10 @@ const void* elements_for(Data& data, Port& port, bool narrow) {
       using Narrow = std::conditional_t<std::is_integral_v<T>, i32, f32>;
       if (port.type.dtype == dtype_of<Narrow>) {
         if (narrow) return gather_elements<Narrow>(data, port);
-        port.refuse("the data is ", host_type_name<T>(), ", and narrowing is off");
+        port.refuse({"the data is ", host_type_name<T>(), ", and narrowing is off"});
       }
     }
-    port.refuse("the data is ", host_type_name<T>());
+    port.refuse({"the data is ", host_type_name<T>()});
   }
 }
 
@@ -217,16 +217,16 @@ const void* elements_for(Data& data, Port& port, bool narrow) {
 template <class Buffer>
 void* memory_for(Buffer& buffer, Port& port) {
   if constexpr (std::is_same_v<Buffer, HostTensor>) {
-    if (buffer.type() != port.type) port.refuse("the buffer is ", buffer.type());
+    if (buffer.type() != port.type) port.refuse({"the buffer is ", buffer.type()});
     return buffer.data();
   } else {
     using T = typename HostElement<Buffer>::type;
     auto* memory = dense_elements(buffer, port);
     static_assert(!std::is_const_v<std::remove_pointer_t<decltype(memory)>>,
                   "graphdsl: fetch needs contiguous memory that can be written");
-    if (!is_stored_as<T>(port.type.dtype)) port.refuse("the buffer is ", host_type_name<T>());
+    if (!is_stored_as<T>(port.type.dtype)) port.refuse({"the buffer is ", host_type_name<T>()});
     if (port.size == 0) return port.stage();
-    if (memory == nullptr) port.refuse("the buffer is not dense and row-major");
+    if (memory == nullptr) port.refuse({"the buffer is not dense and row-major"});
     return memory;
   }
 }

@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <cstring>
 #include <functional>
-#include <graphdsl/core/error.hpp>
-#include <graphdsl/core/shape.hpp>
+#include <graphdsl/core/throw.hpp>
 #include <map>
 #include <memory>
 #include <new>
@@ -95,7 +94,7 @@ class HostTensor {
   /// The only element, which must be of type T.
   template <Element T>
   T item() const {
-    if (size() != 1) throw DataError{detail::message("a tensor of ", type_, " is not one number")};
+    if (size() != 1) detail::throw_error<DataError>({"a tensor of ", type_, " is not one number"});
     return values<T>()[0];
   }
 
@@ -115,7 +114,7 @@ class HostTensor {
   }
 
   /// A copy with each element cast to `wanted`.
-  HostTensor to(DType wanted) const {
+  GRAPHDSL_ON_DEMAND HostTensor to(DType wanted) const {
     if (wanted == dtype()) return *this;
     HostTensor converted{{wanted, shape()}};
     for (i64 i = 0, count = size(); i < count; ++i) {
@@ -137,19 +136,19 @@ class HostTensor {
       bytes = ::operator new(static_cast<std::size_t>(type.bytes()), detail::tensor_alignment,
                              std::nothrow);
     }
-    if (bytes == nullptr) throw Error{detail::message("cannot allocate a tensor of ", type)};
+    if (bytes == nullptr) detail::throw_error<Error>({"cannot allocate a tensor of ", type});
     return static_cast<std::byte*>(bytes);
   }
 
   static const void* exactly(const Shape& shape, std::size_t count, const void* elements) {
     if (shape.is_valid() && static_cast<std::size_t>(shape.size()) == count) return elements;
-    throw DataError{
-        detail::message("a tensor of shape ", shape, " cannot hold ", count, " values")};
+    detail::throw_error<DataError>(
+        {"a tensor of shape ", shape, " cannot hold ", count, " values"});
   }
 
   void require(DType wanted) const {
     if (wanted == type_.dtype) return;
-    throw DataError{detail::message("a tensor of ", type_, " cannot be read as ", wanted)};
+    detail::throw_error<DataError>({"a tensor of ", type_, " cannot be read as ", wanted});
   }
 
   TensorType type_{DType::f32, {0}};

@@ -76,7 +76,7 @@ class Session : public detail::SessionOn<Program, E> {
       return results;
     }
   }
-  AnyResults run(const NamedTensors& inputs) { return AnySession::run(inputs); }
+  GRAPHDSL_ON_DEMAND AnyResults run(const NamedTensors& inputs) { return AnySession::run(inputs); }
 
   using AnySession::get;
   using AnySession::set;

@@ -25,7 +25,7 @@ class SessionCore;
 /// The variables of the sessions that share them, and the lock by which those take turns.
 struct VariableStore {
   std::mutex turn;
-  std::map<std::string, Cell, std::less<>> cells;
+  Cells cells;
   /// The session whose executable is up to date, and which alone may be ahead of the cells.
   SessionCore* current = nullptr;
 };
@@ -36,15 +36,16 @@ struct VariableStore {
 /// it after closing without a download, so one is kept only while that can happen.
 class SessionCore {
  public:
-  [[gnu::cold]] SessionCore(std::shared_ptr<const ir::Program> graph, const SessionOptions& options,
+  GRAPHDSL_COLD SessionCore(std::shared_ptr<const ir::Program> graph, const SessionOptions& options,
                             const SessionCore* shared)
       : graph_{std::move(graph)},
         store_{shared != nullptr ? shared->store_ : std::make_shared<VariableStore>()},
+        variables_{Vec<Variable>::of_size(graph_->variables.size())},
         buffers_{*graph_, options.narrow},
         options_{options} {
     const auto turn = lock();
     if (shared != nullptr) require_sharable();
-    for (const ir::Variable& variable : graph_->variables) add_variable(variable);
+    for (int i = 0; i < variables_.size(); ++i) variables_[i].cell = cell_for(graph_->variables[i]);
     for (ir::NodeId id = 1; id < graph_->nodes.size(); ++id)
       if ((*graph_)[id].op == ir::Op::assign) {
         const int index = graph_->index(id);
@@ -54,7 +55,7 @@ class SessionCore {
   }
   SessionCore(const SessionCore&) = delete;
   SessionCore& operator=(const SessionCore&) = delete;
-  virtual ~SessionCore() = default;
+  GRAPHDSL_COLD virtual ~SessionCore() = default;
 
   std::unique_lock<std::mutex> lock() const { return std::unique_lock{store_->turn}; }
   const std::shared_ptr<const ir::Program>& graph() const { return graph_; }
@@ -62,14 +63,14 @@ class SessionCore {
   bool is_open() const { return depth_ > 0; }
 
   /// `may_fail` says that the matching close might be caused by an error.
-  void open(bool may_fail) {
+  GRAPHDSL_COLD void open(bool may_fail) {
     if (depth_++ > 0) return;
     keeps_host_copies_ = may_fail || !options_.download_on_close;
     settle();
     refresh_host_copies();
   }
 
-  void close(bool because_of_error) {
+  GRAPHDSL_COLD void close(bool because_of_error) {
     if (depth_ == 0 || --depth_ > 0) return;
     settle();
     for (Variable& variable : variables_) {
@@ -81,7 +82,7 @@ class SessionCore {
   }
 
   RunBuffers& start_run() {
-    if (depth_ == 0) throw Error{"the session is closed; open it before running"};
+    if (depth_ == 0) throw_error<Error>({"the session is closed; open it before running"});
     buffers_.clear();
     return buffers_;
   }
@@ -90,7 +91,8 @@ class SessionCore {
     buffers_.seal();
     if (store_->current != this) take_over();
     has_run_ = true, host_copies_stale_ = true;
-    buffers_.for_each_batch([this](const Streams& streams) { run(streams); });
+    for (i64 batch = 0; batch < graph_->options.batches_per_run; ++batch)
+      run(buffers_.streams_of(batch), batch);
   }
 
   const Cell& read(int variable) {
@@ -108,7 +110,7 @@ class SessionCore {
   }
 
   /// Hands what this session has learnt to those that share its variables, before it goes.
-  void retire() {
+  GRAPHDSL_COLD void retire() {
     if (store_->current != this) return;
     if (store_.use_count() > 1) settle();
     store_->current = nullptr;
@@ -116,43 +118,38 @@ class SessionCore {
 
  private:
   struct Variable {
-    Cell* cell;
+    Cell* cell = nullptr;
     bool assigned = false;
     std::uint64_t uploaded = 0;
-    HostTensor host_copy = {};
+    HostTensor host_copy;
   };
 
-  virtual void run(const Streams& streams) = 0;
+  virtual void run(const Streams& streams, i64 batch) = 0;
   virtual void upload(int variable, void* elements) = 0;
   virtual void download(int variable, void* elements) = 0;
 
-  void require_sharable() const {
+  GRAPHDSL_COLD void require_sharable() const {
     bool shares_any = false;
     for (const ir::Variable& variable : graph_->variables) {
-      const auto found = store_->cells.find(graph_->text(variable.name));
-      if (found == store_->cells.end() || variable.role >= ir::Role::constant) continue;
+      const std::string_view name = graph_->text(variable.name);
+      const Cell* found = store_->cells.find(name);
+      if (found == nullptr || variable.role >= ir::Role::constant) continue;
       shares_any = true;
-      if (const TensorType& type = graph_->types[variable.type];
-          type != found->second.value.type()) {
-        throw DataError{message("the variable '", found->first, "' is ", type, " here but ",
-                                found->second.value.type(), " in the session to share with")};
+      if (const TensorType& type = graph_->types[variable.type]; type != found->value.type()) {
+        throw_error<DataError>({"the variable '", name, "' is ", type, " here but ",
+                                found->value.type(), " in the session to share with"});
       }
     }
     if (!shares_any)
-      throw DataError{"the session to share with has none of this program's variables"};
+      throw_error<DataError>({"the session to share with has none of this program's variables"});
   }
 
-  [[gnu::cold]] void add_variable(const ir::Variable& variable) {
-    auto& cells = variable.role >= ir::Role::constant ? own_cells_ : store_->cells;
-    const std::string name{graph_->text(variable.name)};
-    auto found = cells.find(name);
-    if (found == cells.end()) {
-      found = cells
-                  .emplace(name, Cell{initial_value(*graph_, variable, options_.seed),
-                                      variable.init.kind != Init::required})
-                  .first;
-    }
-    variables_.push_back({&found->second});
+  GRAPHDSL_COLD Cell* cell_for(const ir::Variable& variable) {
+    Cells& cells = variable.role >= ir::Role::constant ? own_cells_ : store_->cells;
+    const std::string_view name = graph_->text(variable.name);
+    if (Cell* found = cells.find(name)) return found;
+    return cells.add(name, initial_value(*graph_, variable, options_.seed),
+                     variable.init.kind != Init::required);
   }
 
   void overwrite(Variable& variable, const void* elements) {
@@ -162,7 +159,7 @@ class SessionCore {
   }
 
   /// Brings the cells up to date with whichever session ran last.
-  void settle() {
+  [[gnu::noinline]] void settle() {
     SessionCore* runner = store_->current;
     if (runner == nullptr || !runner->has_run_) return;
     for (int i = 0; Variable & variable : runner->variables_) {
@@ -175,7 +172,7 @@ class SessionCore {
     runner->has_run_ = false;
   }
 
-  void take_over() {
+  GRAPHDSL_COLD void take_over() {
     settle();
     Text unset;
     for (int i = 0; i < graph_->variables.size(); ++i) {
@@ -188,11 +185,11 @@ class SessionCore {
       }
     }
     if (!unset.empty())
-      throw DataError{message("set or load these variables before running: ", unset)};
+      throw_error<DataError>({"set or load these variables before running: ", unset});
     store_->current = this;
   }
 
-  void refresh_host_copies() {
+  GRAPHDSL_COLD void refresh_host_copies() {
     for (Variable& variable : variables_)
       if (keeps_host_copies_ && variable.assigned) variable.host_copy = variable.cell->value;
     host_copies_stale_ = false;
@@ -200,9 +197,8 @@ class SessionCore {
 
   std::shared_ptr<const ir::Program> graph_;
   std::shared_ptr<VariableStore> store_;
-  std::map<std::string, Cell, std::less<>>
-      own_cells_;  ///< Constants and scratch, which are never shared.
-  std::vector<Variable> variables_;
+  Cells own_cells_;  ///< Constants and scratch, which are never shared.
+  Vec<Variable> variables_;
   RunBuffers buffers_;
   SessionOptions options_;
   int depth_ = 0;

@@ -5,6 +5,7 @@
 #include <graphdsl/ir/program.hpp>
 #include <graphdsl/runtime/host_tensor.hpp>
 #include <numbers>
+#include <utility>
 
 // A variable's value on the host, and where it starts from.
 namespace graphdsl::detail {
@@ -13,6 +14,43 @@ struct Cell {
   HostTensor value;
   bool is_set = false;        ///< False for `init::required`, until it is given a value.
   std::uint64_t version = 1;  ///< Counts changes, so that executables know when to look again.
+};
+
+/// Cells by name. It is a hash table by hand because std::map is slow to compile.
+class Cells {
+ public:
+  Cells() = default;
+  Cells(const Cells&) = delete;
+  Cells& operator=(const Cells&) = delete;
+  GRAPHDSL_COLD ~Cells() {
+    for (Entry*& first : buckets_)
+      while (first != nullptr) delete std::exchange(first, first->next);
+  }
+
+  /// Null if there is none.
+  GRAPHDSL_COLD Cell* find(std::string_view name) {
+    Entry* entry = bucket_of(name);
+    while (entry != nullptr && entry->name.view() != name) entry = entry->next;
+    return entry != nullptr ? &entry->cell : nullptr;
+  }
+
+  GRAPHDSL_COLD Cell* add(std::string_view name, HostTensor value, bool is_set) {
+    Entry*& first = bucket_of(name);
+    first = new Entry{message(name), {std::move(value), is_set}, first};
+    return &first->cell;
+  }
+
+ private:
+  struct Entry {
+    Text name;
+    Cell cell;
+    Entry* next;
+  };
+
+  Entry*& bucket_of(std::string_view name) { return buckets_[hash_of(name) % bucket_count]; }
+
+  static constexpr unsigned bucket_count = 1021;
+  Entry* buckets_[bucket_count]{};
 };
 
 inline i32 folded_seed(std::uint64_t seed) {

@@ -26,8 +26,8 @@ struct Array : Container {
     requires std::is_arithmetic_v<T> || std::same_as<T, typename Container::value_type>
   operator T() const {
     if (this->size() == 1) return static_cast<T>(*this->data());
-    throw DataError{
-        detail::message("a tensor of shape ", Shape::of(this->shape()), " is not one number")};
+    detail::throw_error<DataError>(
+        {"a tensor of shape ", Shape::of(this->shape()), " is not one number"});
   }
 };
 
@@ -37,8 +37,8 @@ template <Element T>
 struct ArrayOf<T> {
   static Array<xt::xarray<T>> from(const HostTensor& tensor, std::string_view name) {
     if (tensor.dtype() != dtype_of<T>) {
-      throw DataError{
-          message("'", name, "' is ", tensor.type(), " and cannot be read as ", dtype_of<T>)};
+      throw_error<DataError>(
+          {"'", name, "' is ", tensor.type(), " and cannot be read as ", dtype_of<T>});
     }
     Array<xt::xarray<T>> array;
     array.resize(typename xt::xarray<T>::shape_type(tensor.shape().begin(), tensor.shape().end()));

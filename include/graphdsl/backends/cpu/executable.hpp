@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <graphdsl/backends/cpu/library.hpp>
 #include <graphdsl/backends/cpu/loops/loop.hpp>
 #include <graphdsl/backends/cpu/probe.hpp>
@@ -18,7 +20,7 @@ inline int usable_cores() {
 #if defined(__linux__)
   if (cpu_set_t cores; sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
 #endif
-  return static_cast<int>(most(std::thread::hardware_concurrency(), 1));
+  return static_cast<int>(most(sysconf(_SC_NPROCESSORS_ONLN), 1));
 }
 
 struct Settings {
@@ -35,7 +37,7 @@ class Linker {
          Bodies& bodies, Transfers& transfers)
       : program_{program}, plan_{plan}, library_{library}, bodies_{bodies}, transfers_{transfers} {}
 
-  [[gnu::cold]] void link(Probe* probe) {
+  GRAPHDSL_COLD void link(Probe* probe) {
     const planning::Schedule& schedule = plan_.schedule;
     bodies_.steps.reserve(schedule.steps.size() + program_.outputs.size());
     for (int body = 0; body < program_.bodies.size(); ++body) {
@@ -67,7 +69,7 @@ class Linker {
     return {step.kind, last, ports, {plan_.schedule.words.data() + step.detail}};
   }
 
-  [[gnu::cold]] Task task_of(const planning::Step& step) {
+  GRAPHDSL_COLD Task task_of(const planning::Step& step) {
     operands_.clear();
     for (int i = 0; i < step.inputs + step.outputs; ++i) {
       const planning::View& view = plan_.schedule.ports[step.first_port + i];
@@ -89,7 +91,7 @@ class Linker {
             bodies_.resources};
   }
 
-  [[gnu::cold]] Step bind(const planning::Step& step, const Task& task,
+  GRAPHDSL_COLD Step bind(const planning::Step& step, const Task& task,
                           const planning::Frame& frame) {
     const Op op = program_[step.node].op;
     if (step.kind == planning::Step::loop) {
@@ -112,9 +114,9 @@ class Linker {
     if (ir::is_control_flow(op)) return library_.control(task, plan_.arena, bodies_);
     const KernelKey key = key_of(program_, step.node);
     if (const Binder binder = library_.kernel(key)) return binder(task);
-    throw UnsupportedError{
-        graphdsl::detail::message("the cpu executor has no ", name_of(key.op), " for ", key.dtype,
-                                  graphdsl::detail::where(program_[step.node].site()))};
+    graphdsl::detail::throw_error<UnsupportedError>(
+        {"the cpu executor has no ", name_of(key.op), " for ", key.dtype,
+         graphdsl::detail::where(program_[step.node].site())});
   }
 
   const ir::Program& program_;
@@ -130,7 +132,7 @@ class Linker {
 /// A program that is ready to run, with its threads and all the memory that it will need.
 class Executable {
  public:
-  [[gnu::cold]] Executable(const ir::Program& program, const planning::Plan& plan,
+  GRAPHDSL_COLD Executable(const ir::Program& program, const planning::Plan& plan,
                            const detail::Library& library, const detail::Settings& settings)
       : state_{new State{program, settings}} {
     detail::Bodies& bodies = state_->bodies;
@@ -144,7 +146,7 @@ class Executable {
   }
 
   /// Keeps the program that it was made from, for the messages of failed checks.
-  void own(std::unique_ptr<ir::Program> program) {
+  void own(std::shared_ptr<ir::Program> program) {
     program->data = {};
     state_->rewritten = std::move(program);
   }
@@ -166,22 +168,22 @@ class Executable {
 
   /// Steps point into this, so it stays where it is when an Executable moves.
   struct State {
-    State(const ir::Program& program, const detail::Settings& settings)
+    GRAPHDSL_COLD State(const ir::Program& program, const detail::Settings& settings)
         : pool{settings.threads}, flush_denormals{settings.flush_denormals}, transfers{program} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
-    ~State() { ::operator delete(memory, alignment); }
+    GRAPHDSL_COLD ~State() { ::operator delete(memory, alignment); }
 
     detail::ThreadPool pool;
     bool flush_denormals;
     detail::Bodies bodies;
     detail::Transfers transfers;
     void* memory = nullptr;
-    std::unique_ptr<ir::Program> rewritten;
+    std::shared_ptr<const ir::Program> rewritten;
   };
 
   /// The arena, the constants, the workspace and the threads' scratch are one block.
-  [[gnu::cold]] void allocate(const ir::Program& program, const planning::Plan& plan) {
+  GRAPHDSL_COLD void allocate(const ir::Program& program, const planning::Plan& plan) {
     using planning::aligned;
     detail::Bodies& bodies = state_->bodies;
     detail::Resources& resources = bodies.resources;
@@ -195,10 +197,10 @@ class Executable {
       if (is_constant(id)) bytes += aligned(program.type(id).bytes());
     state_->memory = ::operator new(static_cast<std::size_t>(bytes), alignment, std::nothrow);
     if (state_->memory == nullptr)
-      throw Error{graphdsl::detail::message(
-          "the cpu executor cannot allocate ", bytes,
-          " bytes for this program, whose arena alone is ", plan.arena_bytes(),
-          " bytes; try a smaller batch, accumulation or recomputation")};
+      graphdsl::detail::throw_error<Error>(
+          {"the cpu executor cannot allocate ", bytes,
+           " bytes for this program, whose arena alone is ", plan.arena_bytes(),
+           " bytes; try a smaller batch, accumulation or recomputation"});
 
     auto* next = static_cast<std::byte*>(state_->memory);
     bodies.slots[plan.arena.frames[0].slot] = next, next += plan.arena_bytes();

@@ -27,8 +27,8 @@ namespace detail {
 
 inline Settings settings_of(const Executor& executor, Probe* probe = nullptr) {
   if (executor.threads < 0) {
-    throw Error{graphdsl::detail::message("the cpu executor cannot have ", executor.threads,
-                                          " threads; 0 means one for each core")};
+    graphdsl::detail::throw_error<Error>(
+        {"the cpu executor cannot have ", executor.threads, " threads; 0 means one for each core"});
   }
   return {executor.threads > 0 ? executor.threads : usable_cores(),
           executor.isa < best_isa() ? executor.isa : best_isa(), executor.flush_denormals, probe};
@@ -37,7 +37,7 @@ inline Settings settings_of(const Executor& executor, Probe* probe = nullptr) {
 /// Without `fuse`, each node is a step of its own.
 template <class Kernels>
 Executable compile_built(const ir::Program& source, const Settings& settings, bool fuse) {
-  auto copy = std::make_unique<ir::Program>();
+  auto copy = std::make_shared<ir::Program>();
   const ir::Program& program = prepare(source, *copy);
   Executable executable{program, planning::make_plan(program, fuse), Kernels::library, settings};
   executable.own(std::move(copy));

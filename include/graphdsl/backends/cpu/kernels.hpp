@@ -28,6 +28,7 @@ struct KernelKey {
   Op op;
   bool pullback;
   DType dtype;
+  bool skinny;  ///< Of a matmul.
 
   friend constexpr bool operator==(const KernelKey&, const KernelKey&) = default;
 };
@@ -41,11 +42,12 @@ constexpr bool only_moves(Op op) {
 constexpr KernelKey key_of(const ir::Program& program, ir::NodeId id) {
   const Op op = planning::subject_of(program, id);
   const bool pullback = program[id].op == Op::pullback;
-  return {op, pullback, only_moves(op) ? DType::f32 : program.type(pullback ? id + 1 : id).dtype};
+  return {op, pullback, only_moves(op) ? DType::f32 : program.type(pullback ? id + 1 : id).dtype,
+          op == Op::matmul && is_skinny(program.shape(id)[-2], program.shape(id)[-1])};
 }
 
 /// The kernel of `op` for elements of T, or null.
-template <Op op, bool pullback, class T>
+template <Op op, bool pullback, class T, bool skinny = true>
 constexpr Binder binder_of() {
   constexpr bool real = std::is_floating_point_v<T>;
   constexpr bool wide = real || std::is_same_v<T, i64>;
@@ -65,7 +67,7 @@ constexpr Binder binder_of() {
   else if constexpr (op == Op::update_slice) return &bind_update_slice;
   else if constexpr (wide && (op == Op::index_add || op == Op::scatter_add)) return &bind_scatter<T>;
   else if constexpr (wide && op == Op::cumsum) return &bind_cumsum<T>;
-  else if constexpr (wide && op == Op::matmul) return &bind_matmul<T>;
+  else if constexpr (wide && op == Op::matmul) return &bind_matmul<T, skinny>;
   else if constexpr (real && op == Op::conv) return &bind_conv<T, ConvPass::forward>;
   else if constexpr (real && op == Op::conv_input_grad) return &bind_conv<T, ConvPass::input_gradient>;
   else if constexpr (real && op == Op::conv_weight_grad) return &bind_conv<T, ConvPass::weight_gradient>;

@@ -71,7 +71,7 @@ class Step {
   Step() = default;
   template <class Run>
     requires(!std::is_same_v<Run, Step>)
-  Step(Run run)
+  GRAPHDSL_COLD Step(Run run)
       : state_{new Run(static_cast<Run&&>(run))},
         run_{[](void* state, const Resources& resources) {
           (*static_cast<Run*>(state))(resources);

@@ -68,11 +68,27 @@ struct Blocking {
 /// The scratch that `gemm` needs for each thread.
 inline constexpr std::size_t gemm_scratch_bytes = Blocking::right_bytes + Blocking::left_bytes;
 
+/// Whether a product may gain by the kernels for very few rows or columns.
+constexpr bool is_skinny(Index m, Index n) { return m <= 4 || n <= 4; }
+
+/// Those kernels, or none. They are slow to compile, so a program may do without them.
+template <class T>
+struct SkinnyKernels {
+  void (*dots)(const Dots<T>*) = nullptr;
+  void (*row)(const Strip<T>*) = nullptr;
+
+  static SkinnyKernels of(Isa isa) {
+    if (!is_tuned(isa)) return {};
+    return {tuned_kernel_for<MultiplyDots, const Dots<T>*>(isa),
+            tuned_kernel_for<MultiplyStrip<1>, const Strip<T>*>(isa)};
+  }
+};
+
 template <class T>
 class Multiplier {
  public:
-  Multiplier(const Workers& workers, const Product<T>& product)
-      : workers_(workers), p_(product), width_(tile_columns<T>(workers.isa)) {}
+  Multiplier(const Workers& workers, const Product<T>& product, const SkinnyKernels<T>& skinny)
+      : workers_(workers), p_(product), skinny_(skinny), width_(tile_columns<T>(workers.isa)) {}
 
   void run() const {
     const Index threads = workers_.threads();
@@ -106,7 +122,7 @@ class Multiplier {
   [[gnu::noinline]] void multiply(const Block& block, int thread) const {
     const bool contiguous =
         p_.b.transposed && !p_.a.transposed && !p_.a.row_offsets && !p_.c.row_offsets;
-    if (contiguous && is_tuned(workers_.isa) && (p_.m <= 4 || (p_.n <= 4 && p_.k >= 64))) {
+    if (contiguous && skinny_.dots && (p_.m <= 4 || (p_.n <= 4 && p_.k >= 64))) {
       by_dots(block);
     } else {
       by_tiles(block, thread);
@@ -132,7 +148,7 @@ class Multiplier {
                        bias_of(block),
                        p_.epilogue.addend ? p_.epilogue.addend + at : nullptr,
                        p_.epilogue.relu};
-    dispatch_tuned<MultiplyDots>(workers_.isa, &dots);
+    skinny_.dots(&dots);
   }
 
   [[gnu::noinline]] void by_tiles(const Block& whole, int thread) const {
@@ -212,8 +228,8 @@ class Multiplier {
   }
 
   /// The height of the next strip, so that those for `rest` rows have few to spare.
-  static Index strip_rows(Index rest) {
-    return rest == 1 ? 1 : rest <= 4 || rest == 7 || rest == 8 ? 4 : tile_rows;
+  [[nodiscard]] Index strip_rows(Index rest) const {
+    return rest == 1 && skinny_.row ? 1 : rest <= 4 || rest == 7 || rest == 8 ? 4 : tile_rows;
   }
 
   /// Passes the block's rows over the part of b that `strip` holds, which begins at `k`.
@@ -254,9 +270,9 @@ class Multiplier {
         if (rows == tile_rows) {
           dispatch<MultiplyStrip<tile_rows>>(workers_.isa, ready);
         } else if (rows == 4) {
-          dispatch_tuned<MultiplyStrip<4>>(workers_.isa, ready);
+          tuned_kernel_for<MultiplyStrip<4>, const Strip<T>*>(workers_.isa)(ready);
         } else {
-          dispatch_tuned<MultiplyStrip<1>>(workers_.isa, ready);
+          skinny_.row(ready);
         }
         i += rows;
       }
@@ -265,33 +281,42 @@ class Multiplier {
 
   const Workers& workers_;
   const Product<T>& p_;
+  const SkinnyKernels<T>& skinny_;
   Index width_;
 };
 
 /// Computes `product`. Its value does not depend on the number of threads.
 template <class T>
-[[gnu::noinline]] void gemm(const Workers& workers, const Product<T>& product) {
+[[gnu::noinline]] void gemm(const Workers& workers, const Product<T>& product,
+                            const SkinnyKernels<T>& skinny) {
   const Product<T>& p = product;
   if (p.m == 0 || p.n == 0) return;
   if (p.k == 0 && (!p.a.data || !p.b.data)) {
     // Empty factors are never read, but tiles step through their addresses.
     Product<T> empty = p;
     empty.a = empty.b = {p.c.data};
-    return gemm(workers, empty);
+    return gemm(workers, empty, skinny);
   }
   const bool plain = !p.epilogue.bias && !p.rows_vary && !p.a.row_offsets && !p.c.row_offsets;
   if (plain && p.n == 1 && p.m > 1 && p.c.stride == 1 && (p.b.transposed || p.b.stride == 1)) {
     // A column is a row of the transposed product, and vectors run along rows.
-    return gemm<T>(workers, {1,
-                             p.m,
-                             p.k,
-                             p.batch,
-                             {p.b.data, p.k, false, p.b.batch_stride},
-                             {p.a.data, p.a.stride, !p.a.transposed, p.a.batch_stride},
-                             {p.c.data, p.m, p.c.batch_stride},
-                             p.epilogue});
+    return gemm<T>(workers,
+                   {1,
+                    p.m,
+                    p.k,
+                    p.batch,
+                    {p.b.data, p.k, false, p.b.batch_stride},
+                    {p.a.data, p.a.stride, !p.a.transposed, p.a.batch_stride},
+                    {p.c.data, p.m, p.c.batch_stride},
+                    p.epilogue},
+                   skinny);
   }
-  Multiplier<T>{workers, p}.run();
+  Multiplier<T>{workers, p, skinny}.run();
+}
+
+template <class T>
+void gemm(const Workers& workers, const Product<T>& product) {
+  gemm(workers, product, SkinnyKernels<T>::of(workers.isa));
 }
 
 }  // namespace graphdsl::cpu::detail

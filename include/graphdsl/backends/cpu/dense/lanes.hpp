@@ -20,13 +20,13 @@ constexpr bool is_tuned([[maybe_unused]] Isa isa) {
 #endif
 }
 
-/// `dispatch`, for an instruction set that `is_tuned`.
+/// `kernel_for`, for an instruction set that `is_tuned`.
 template <class Kernel, class... Args>
-void dispatch_tuned([[maybe_unused]] Isa isa, Args... args) {
+constexpr auto tuned_kernel_for([[maybe_unused]] Isa isa) -> void (*)(Args...) {
 #if defined(__x86_64__)
-  isa == Isa::avx512 ? Avx512::run<Kernel>(args...) : Avx2::run<Kernel>(args...);
+  return isa == Isa::avx512 ? &Avx512::run<Kernel, Args...> : &Avx2::run<Kernel, Args...>;
 #else
-  Baseline::run<Kernel>(args...);
+  return &Baseline::run<Kernel, Args...>;
 #endif
 }
 

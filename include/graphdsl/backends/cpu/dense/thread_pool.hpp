@@ -1,12 +1,13 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <memory>
-#include <thread>
 
 #include <graphdsl/backends/cpu/dense/float_mode.hpp>
+#include <graphdsl/core/throw.hpp>
 
 namespace graphdsl::cpu::detail {
 
@@ -17,17 +18,21 @@ namespace graphdsl::cpu::detail {
 /// One loop runs at a time, and a task must neither throw nor start another.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads) : size_(threads < 1 ? 1 : threads), slots_(new Slot[size_]) {
-    try {
-      for (int t = 1; t < size_; ++t) slots_[t].worker = std::thread([this, t] { serve(t); });
-    } catch (...) {
-      stop();
-      throw;
+  GRAPHDSL_COLD explicit ThreadPool(int threads)
+      : size_(threads < 1 ? 1 : threads), slots_(Slots::of_size(size_)) {
+    const auto start = [](void* pool) -> void* {
+      return static_cast<ThreadPool*>(pool)->serve(), nullptr;
+    };
+    for (int t = 1; t < size_; ++t) {
+      if (pthread_create(&slots_[t].worker, nullptr, start, this) == 0) continue;
+      stop(t);
+      graphdsl::detail::throw_error<Error>(
+          {"the cpu executor can start only ", t, " of its ", size_, " threads"});
     }
   }
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool() { stop(); }
+  ~ThreadPool() { stop(size_); }
 
   [[nodiscard]] int size() const { return size_; }
 
@@ -45,8 +50,9 @@ class ThreadPool {
   struct alignas(64) Slot {
     std::atomic<std::int64_t> next{0};
     std::int64_t end = 0;
-    std::thread worker;
+    pthread_t worker{};  // std::thread is slow to compile.
   };
+  using Slots = graphdsl::detail::Vec<Slot>;
 
   static constexpr std::chrono::microseconds spin_time{200};
   static constexpr int open = 1 << 30;
@@ -116,7 +122,8 @@ class ThreadPool {
     return false;
   }
 
-  void serve(int thread) {
+  void serve() {
+    const int thread = ++started_;
     for (unsigned seen = 0;;) {
       if (!spin_until([&] { return epoch_.load(std::memory_order_relaxed) != seen; })) {
         epoch_.wait(seen);
@@ -135,20 +142,19 @@ class ThreadPool {
     epoch_.notify_all();
   }
 
-  void stop() {
-    if (size_ == 1) return;
+  GRAPHDSL_COLD void stop(int threads) {
+    if (threads == 1) return;
     stopping_.store(true);
     announce();
-    for (int t = 1; t < size_; ++t) {
-      if (slots_[t].worker.joinable()) slots_[t].worker.join();
-    }
+    for (int t = 1; t < threads; ++t) pthread_join(slots_[t].worker, nullptr);
   }
 
   int size_;
-  std::unique_ptr<Slot[]> slots_;
+  Slots slots_;
   const void* body_ = nullptr;
   Invoke invoke_ = nullptr;
   FloatMode mode_;
+  std::atomic<int> started_{0};
   std::atomic<bool> stopping_{false};
   std::atomic<unsigned> epoch_{0};
   std::atomic<int> gate_{0};  // `open` while workers may join, plus the number that have

@@ -66,7 +66,7 @@ constexpr unsigned reductions_of(Recipe recipe) {
 
 /// The kernels for the recipe in `words`, in a program whose dtypes are in the mask.
 template <unsigned dtypes, Word... words>
-[[gnu::cold]] LoopKernels compiled_kernels(Isa isa) {
+GRAPHDSL_COLD LoopKernels compiled_kernels(Isa isa) {
   static constexpr Word stored[] = {words...};
   constexpr Recipe recipe{stored};
   using T = graphdsl::detail::ElementOf<recipe.lane()>;

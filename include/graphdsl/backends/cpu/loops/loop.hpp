@@ -12,7 +12,7 @@ namespace graphdsl::cpu::detail {
 class Loop {
  public:
   /// The task's node has the loop's shape.
-  [[gnu::cold]] Loop(const Task& task, Recipe recipe, const LoopKernels& kernels)
+  GRAPHDSL_COLD Loop(const Task& task, Recipe recipe, const LoopKernels& kernels)
       : compute_{kernels.compute}, inputs_{task.input_count}, lane_bytes_{size_of(recipe.lane())} {
     const Shape& shape = task.program.shape(task.node);
     words_.append(recipe.words, recipe.size());
@@ -75,7 +75,7 @@ class Loop {
     Index workspace;  // Where its totals are.
   };
 
-  Port& add_port(const Operand& operand, const Shape& shape, Index unit) {
+  GRAPHDSL_COLD Port& add_port(const Operand& operand, const Shape& shape, Index unit) {
     const planning::Layout& layout = operand.layout;
     Port& port = ports_[ports_.push({})];
     const int rank = operand.shape.count;
@@ -90,7 +90,7 @@ class Loop {
   }
 
   /// Drops axes of extent 1, and joins neighbours that every port steps through evenly.
-  void merge_axes(const Shape& shape) {
+  GRAPHDSL_COLD void merge_axes(const Shape& shape) {
     int count = 0;
     for (int axis = 0; axis < shape.count; ++axis) {
       const Index extent = shape[shape.count - 1 - axis];
@@ -115,7 +115,7 @@ class Loop {
     rank_ = count;
   }
 
-  void choose_tiles(Resources& resources) {
+  GRAPHDSL_COLD void choose_tiles(Resources& resources) {
     const Index width = extents_[columns_axis];
     Index widest = direct_tile_bytes / lane_bytes_;
     Index scratch = 0;
@@ -145,7 +145,7 @@ class Loop {
   }
 
   /// A reduction is cut into the same parts for any number of threads, and so gives the same sums.
-  void share_out(Resources& resources, Index elements, Recipe recipe) {
+  GRAPHDSL_COLD void share_out(Resources& resources, Index elements, Recipe recipe) {
     Index cost = 2 * ports_.size();
     for (int i = 0; i < recipe.operations(); ++i) {
       const Op op = recipe.operation(i).op;

@@ -234,7 +234,7 @@ void add_converters(LoopKernels& kernels) {
 
 /// The kernels for lanes of T but `compute`: only those for the masks' dtypes and reductions.
 template <class T, unsigned dtypes, unsigned reductions>
-[[gnu::cold]] LoopKernels kernels_around(Isa isa) {
+GRAPHDSL_COLD LoopKernels kernels_around(Isa isa) {
   LoopKernels kernels;
   const auto convert = [&]<class Element>(Element) {
     if constexpr ((dtypes & bit_of(dtype_of<Element>)) != 0) add_converters<T, Element>(kernels);

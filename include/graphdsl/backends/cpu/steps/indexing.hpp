@@ -13,7 +13,7 @@ struct AroundAxis {
   Index extent;
   Index inner;
 
-  AroundAxis(const Task& task, const Operand& operand) {
+  GRAPHDSL_COLD AroundAxis(const Task& task, const Operand& operand) {
     const int axis = task.program.index(task.node);
     outer = operand.shape.size(0, axis);
     extent = operand.shape[axis];
@@ -46,7 +46,7 @@ inline void copy_bytes(std::byte* to, const std::byte* from, Index bytes) {
     copy_bytes(to + i * to_stride, from + i * from_stride, bytes);
 }
 
-inline Step bind_concat(const Task& task) {
+GRAPHDSL_COLD inline Step bind_concat(const Task& task) {
   struct Part {
     Address at;
     Index bytes;
@@ -65,7 +65,7 @@ inline Step bind_concat(const Task& task) {
   };
 }
 
-inline Step bind_slice_at(const Task& task) {
+GRAPHDSL_COLD inline Step bind_slice_at(const Task& task) {
   const AroundAxis whole{task, task.inputs[0]};
   const Index slab = whole.inner * size_of(task.inputs[0].dtype);
   const Index bytes = AroundAxis{task, task.outputs[0]}.extent * slab;
@@ -76,7 +76,7 @@ inline Step bind_slice_at(const Task& task) {
   };
 }
 
-inline Step bind_update_slice(const Task& task) {
+GRAPHDSL_COLD inline Step bind_update_slice(const Task& task) {
   const AroundAxis whole{task, task.inputs[0]};
   const Index slab = whole.inner * size_of(task.inputs[0].dtype);
   const Index bytes = AroundAxis{task, task.inputs[2]}.extent * slab;
@@ -89,7 +89,7 @@ inline Step bind_update_slice(const Task& task) {
 }
 
 /// index_select and gather. The first has one index for each slab, and the second for each element.
-inline Step bind_gather(const Task& task) {
+GRAPHDSL_COLD inline Step bind_gather(const Task& task) {
   const bool by_element = task.program[task.node].op == Op::gather;
   const AroundAxis result{task, task.outputs[0]};
   const Index extent = AroundAxis{task, task.inputs[0]}.extent;
@@ -107,7 +107,7 @@ inline Step bind_gather(const Task& task) {
 
 /// index_add and scatter_add, in the order of the indices.
 template <class T>
-Step bind_scatter(const Task& task) {
+GRAPHDSL_COLD Step bind_scatter(const Task& task) {
   const bool by_element = task.program[task.node].op == Op::scatter_add;
   const AroundAxis given{task, task.inputs[2]};
   const Index extent = AroundAxis{task, task.inputs[0]}.extent;
@@ -129,7 +129,7 @@ Step bind_scatter(const Task& task) {
 }
 
 template <class T>
-Step bind_cumsum(const Task& task) {
+GRAPHDSL_COLD Step bind_cumsum(const Task& task) {
   using Sum = std::conditional_t<std::is_integral_v<T>, T, f64>;
   const AroundAxis axes{task, task.inputs[0]};
   task.resources.reserve_workspace(static_cast<std::size_t>(axes.inner) * sizeof(Sum));

@@ -36,12 +36,13 @@ void multiply_plainly(const Product<T>& p) {
 template <class T>
 class MatmulStep {
  public:
-  explicit MatmulStep(const Task& task)
+  GRAPHDSL_COLD MatmulStep(const Task& task, const SkinnyKernels<T>& skinny)
       : a_{task.inputs[0].at},
         b_{task.inputs[1].at},
         bias_{task.inputs[2].at},
         addend_{task.inputs[3].at},
-        c_{task.outputs[0].at} {
+        c_{task.outputs[0].at},
+        skinny_{skinny} {
     const Operand& a = task.inputs[0];
     const Operand& b = task.inputs[1];
     const auto transposes = task.attributes<ir::Transposes>();
@@ -82,7 +83,7 @@ class MatmulStep {
       if constexpr (std::is_integral_v<T>) {
         multiply_plainly(p);
       } else {
-        gemm(resources.workers, p);
+        gemm(resources.workers, p, skinny_);
       }
     }
   }
@@ -95,15 +96,19 @@ class MatmulStep {
   };
 
   Address a_, b_, bias_, addend_, c_;
+  SkinnyKernels<T> skinny_;
   Product<T> product_;
   ir::Vec<Axis> outer_;
   Index calls_ = 1;
 };
 
-template <class T>
-Step bind_matmul(const Task& task) {
+template <class T, bool skinny>
+GRAPHDSL_COLD Step bind_matmul(const Task& task) {
   if (task.outputs[0].shape.size() == 0) return {};
-  return MatmulStep<T>{task};
+  SkinnyKernels<T> kernels;
+  if constexpr (skinny && std::is_floating_point_v<T>)
+    kernels = SkinnyKernels<T>::of(task.resources.workers.isa);
+  return MatmulStep<T>{task, kernels};
 }
 
 }  // namespace graphdsl::cpu::detail

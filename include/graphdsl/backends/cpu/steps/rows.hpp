@@ -43,8 +43,8 @@ template <class T, class Tag, class Body>
 GRAPHDSL_INLINE void each_piece(Index length, const Body& body) {
   constexpr int lanes = Vec<T, Tag>::lanes;
   Index at = 0;
-  // The baseline is there to be correct, so it is spared a second copy of each body.
-  if constexpr (Tag::isa != Isa::baseline)
+  // The baseline is there to be correct and AVX-512 masks for free, so one copy of each body does.
+  if constexpr (Tag::isa == Isa::avx2)
     for (; at + lanes <= length; at += lanes) body(Piece<T, Tag>{at, lanes});
   for (; at < length; at += lanes)
     body(Piece<T, Tag>{at, static_cast<int>(least(lanes, length - at))});
@@ -163,7 +163,7 @@ struct EachRow {
 };
 
 template <class T>
-Step bind_rows_to(const Task& task, void (*kernel)(const Rows<T>*)) {
+GRAPHDSL_COLD Step bind_rows_to(const Task& task, void (*kernel)(const Rows<T>*)) {
   const Shape& shape = task.inputs[0].shape;
   if (shape.size() == 0) return {};
   const bool normalizes = planning::subject_of(task.program, task.node) == Op::normalize;

@@ -9,12 +9,12 @@
 namespace graphdsl::cpu::detail {
 
 /// Nothing, if the planner has put both in one place.
-inline Step bind_copy(Address to, Address from, Index bytes) {
+GRAPHDSL_COLD inline Step bind_copy(Address to, Address from, Index bytes) {
   if (to.base == from.base && to.offset == from.offset) return {};
   return [=](const Resources&) { move_bytes(to.get(), from.get(), bytes); };
 }
 
-inline Step bind_check(const Task& task) {
+GRAPHDSL_COLD inline Step bind_check(const Task& task) {
   return [&program = task.program, node = task.node, check = task.attributes<ir::Check>(),
           x = task.inputs[0].at, dtype = task.inputs[0].dtype,
           count = task.inputs[0].shape.size()](const Resources&) {
@@ -32,7 +32,7 @@ inline Step bind_check(const Task& task) {
 /// output that one node stores is computed in its place.
 class Transfers {
  public:
-  explicit Transfers(const ir::Program& program)
+  GRAPHDSL_COLD explicit Transfers(const ir::Program& program)
       : inputs_(program.inputs.size(), nullptr), outputs_(program.outputs.size(), nullptr) {}
 
   void start(const Streams& streams) {
@@ -42,16 +42,16 @@ class Transfers {
       outputs_[i] = static_cast<std::byte*>(streams.outputs[i]);
   }
 
-  Step bind_load(const Task& task, std::byte*& slot) {
+  GRAPHDSL_COLD Step bind_load(const Task& task, std::byte*& slot) {
     return [&slot, &next = inputs_[task.program.index(task.node)],
             bytes = task.outputs[0].bytes()](const Resources&) { slot = next, next += bytes; };
   }
 
-  Step bind_destination(int output, std::byte*& slot) {
+  GRAPHDSL_COLD Step bind_destination(int output, std::byte*& slot) {
     return [&slot, &next = outputs_[output]](const Resources&) { slot = next; };
   }
 
-  Step bind_store(const Task& task) {
+  GRAPHDSL_COLD Step bind_store(const Task& task) {
     return [&next = outputs_[task.program.index(task.node)], value = task.inputs[0].at,
             bytes = task.inputs[0].bytes()](const Resources&) {
       move_bytes(next, value.get(), bytes);
