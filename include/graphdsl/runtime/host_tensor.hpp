@@ -4,25 +4,18 @@
 #include <cstring>
 #include <functional>
 #include <graphdsl/core/throw.hpp>
+#include <graphdsl/runtime/memory.hpp>
 #include <map>
-#include <memory>
-#include <new>
 #include <span>
 #include <string>
 
 namespace graphdsl {
 namespace detail {
 
-inline constexpr std::align_val_t tensor_alignment{64};
-struct ReleaseTensor {
-  void operator()(std::byte* bytes) const { ::operator delete(bytes, tensor_alignment); }
-};
-using TensorBytes = std::unique_ptr<std::byte, ReleaseTensor>;
-
 /// A span that keeps its elements alive.
 template <class T>
 struct OwningSpan : std::span<T> {
-  TensorBytes owner;
+  Bytes owner;
 };
 
 }  // namespace detail
@@ -130,14 +123,12 @@ class HostTensor {
   }
 
  private:
-  static std::byte* allocate(const TensorType& type) {
-    void* bytes = nullptr;
-    if (type.shape.is_valid()) {
-      bytes = ::operator new(static_cast<std::size_t>(type.bytes()), detail::tensor_alignment,
-                             std::nothrow);
-    }
-    if (bytes == nullptr) detail::throw_error<Error>({"cannot allocate a tensor of ", type});
-    return static_cast<std::byte*>(bytes);
+  static detail::Bytes allocate(const TensorType& type) {
+    detail::Bytes bytes;
+    if (type.shape.is_valid())
+      bytes = detail::allocate_bytes(static_cast<std::size_t>(type.bytes()));
+    if (!bytes) detail::throw_error<Error>({"cannot allocate a tensor of ", type});
+    return bytes;
   }
 
   static const void* exactly(const Shape& shape, std::size_t count, const void* elements) {
@@ -152,7 +143,7 @@ class HostTensor {
   }
 
   TensorType type_{DType::f32, {0}};
-  detail::TensorBytes bytes_;
+  detail::Bytes bytes_;
 };
 
 /// Tensors by name: a session's weights or state, or the contents of a file.

@@ -6,8 +6,8 @@
 #include <graphdsl/backends/cpu/loops/loop.hpp>
 #include <graphdsl/backends/cpu/probe.hpp>
 #include <graphdsl/backends/cpu/steps/transfers.hpp>
+#include <graphdsl/runtime/memory.hpp>
 #include <memory>
-#include <new>
 
 #if defined(__linux__)
 #include <sched.h>
@@ -164,21 +164,19 @@ class Executable {
   }
 
  private:
-  static constexpr std::align_val_t alignment{planning::alignment};
-
   /// Steps point into this, so it stays where it is when an Executable moves.
   struct State {
     GRAPHDSL_COLD State(const ir::Program& program, const detail::Settings& settings)
         : pool{settings.threads}, flush_denormals{settings.flush_denormals}, transfers{program} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
-    GRAPHDSL_COLD ~State() { ::operator delete(memory, alignment); }
+    GRAPHDSL_COLD ~State() = default;
 
     detail::ThreadPool pool;
     bool flush_denormals;
     detail::Bodies bodies;
     detail::Transfers transfers;
-    void* memory = nullptr;
+    graphdsl::detail::Bytes memory;
     std::shared_ptr<const ir::Program> rewritten;
   };
 
@@ -195,14 +193,14 @@ class Executable {
                 static_cast<i64>(resources.workers.scratch_bytes) * resources.workers.threads();
     for (ir::NodeId id = 0; id < program.nodes.size(); ++id)
       if (is_constant(id)) bytes += aligned(program.type(id).bytes());
-    state_->memory = ::operator new(static_cast<std::size_t>(bytes), alignment, std::nothrow);
+    state_->memory = graphdsl::detail::allocate_bytes(static_cast<std::size_t>(bytes));
     if (state_->memory == nullptr)
       graphdsl::detail::throw_error<Error>(
           {"the cpu executor cannot allocate ", bytes,
            " bytes for this program, whose arena alone is ", plan.arena_bytes(),
            " bytes; try a smaller batch, accumulation or recomputation"});
 
-    auto* next = static_cast<std::byte*>(state_->memory);
+    std::byte* next = state_->memory.get();
     bodies.slots[plan.arena.frames[0].slot] = next, next += plan.arena_bytes();
     for (ir::NodeId id = 0; id < program.nodes.size(); ++id) {
       if (!is_constant(id)) continue;

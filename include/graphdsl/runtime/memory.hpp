@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace graphdsl::detail {
+
+struct ReleaseBytes {
+  std::align_val_t alignment;
+  void operator()(std::byte* bytes) const { ::operator delete(bytes, alignment); }
+};
+using Bytes = std::unique_ptr<std::byte, ReleaseBytes>;
+
+/// Memory for tensors, aligned to 64 bytes or more, or null if there is none.
+/// Large blocks ask for huge pages, since streaming through small ones waits on page tables.
+[[gnu::noinline]] inline Bytes allocate_bytes(std::size_t count) {
+  constexpr std::size_t huge_page = 2 << 20;
+  const std::align_val_t alignment{count >= huge_page ? huge_page : 64};
+  void* const bytes = ::operator new(count, alignment, std::nothrow);
+#if defined(MADV_HUGEPAGE)
+  if (bytes != nullptr && count >= huge_page)
+    madvise(bytes, count / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+  return {static_cast<std::byte*>(bytes), {alignment}};
+}
+
+}  // namespace graphdsl::detail
