@@ -210,6 +210,42 @@ TEST_CASE("loops of many tiles give the same bits on one thread and on two") {
   check_against_reference(gd::build(write), 2e-6);
 }
 
+TEST_CASE("plain arithmetic on long rows agrees with the reference") {
+  for (std::uint64_t seed = 0; seed < seeds(60); ++seed) {
+    const DType dtype = seed % 3 == 0 ? DType::f64 : DType::f32;
+    const auto write = [&](gd::Graph& g) {
+      Dice dice{seed};
+      const Shape shape{1 + dice.below(3), 256 + dice.below(200)};
+      const AnyVariable state = g.state("state", dice.tensor({dtype, shape}));
+      ops::Tensors values{g.input("column", {dtype, {shape[0], 1}}),
+                          g.input("row", {dtype, {shape[1]}}), g.input("x", {dtype, shape}), state};
+      const auto pick = [&] { return values[static_cast<int>(dice.below(values.size()))]; };
+      for (i64 steps = 1 + dice.below(7); steps > 0; --steps) {
+        const AnyTensor last = values.back();
+        const AnyTensor other = pick();
+        const bool swaps = dice.below(2) == 0;
+        const AnyTensor a = swaps ? other : last;
+        const AnyTensor b = swaps ? last : other;
+        // Each form is damped, so that rounding errors do not grow.
+        switch (dice.below(7)) {
+          case 0: values.push((a + b) * 0.5); break;
+          case 1: values.push((a - b) / 2.5); break;
+          case 2: values.push(a * b * 0.25); break;
+          case 3: values.push(a / (b * b + 1)); break;
+          case 4: values.push(-a * 0.5 + b * 0.25); break;
+          case 5: values.push(ops::sqrt(a * a + 1) - b * 0.5); break;
+          default: values.push((a + pick() * b) * 0.25);
+        }
+      }
+      if (const AnyTensor next = pick(); next.shape() == shape) state.assign(next);
+      g.output("last", values.back());
+      g.output("other", pick());
+    };
+    check_against_reference(gd::build(write, options_for(seed)), dtype == DType::f64 ? 1e-13 : 1e-5,
+                            seed);
+  }
+}
+
 TEST_CASE("narrow rows, transposes and masks of many tiles give the reference's bits") {
   for (const i64 width : {2, 3, 4, 5, 37}) {
     const auto write = [&](gd::Graph& g) {

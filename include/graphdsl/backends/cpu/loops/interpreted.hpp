@@ -1,72 +1,8 @@
 #pragma once
 
-#include <graphdsl/backends/cpu/loops/lane_ops.hpp>
-#include <graphdsl/backends/cpu/loops/tile.hpp>
+#include <graphdsl/backends/cpu/loops/chain.hpp>
 
 namespace graphdsl::cpu::detail {
-
-/// Stands for a * b + c among decoded operations.
-inline constexpr ir::Op multiply_add = ir::Op::matmul;
-
-/// What is the same for all blocks of a tile.
-struct Decoded {
-  int inputs;
-  int first_step;
-  int step_count;
-  int outputs;
-  planning::Operation steps[planning::max_registers];  ///< `invalid` if a later one does its work.
-  int sources[planning::max_registers];
-  /// For each register, the port whose memory can stand in for it, or -1.
-  int ports[planning::max_registers];
-
-  [[gnu::noinline]] explicit Decoded(const Tile& tile)
-      : inputs{tile.recipe.inputs()},
-        first_step{inputs + tile.recipe.constants()},
-        step_count{tile.recipe.operations()},
-        outputs{tile.recipe.outputs()} {
-    for (int i = 0; i < step_count; ++i) steps[i] = tile.recipe.operation(i);
-    for (int i = 0; i < outputs; ++i) sources[i] = tile.recipe.output(i).source;
-    if (is_float(tile.recipe.lane())) merge_products(tile.recipe.lane());
-    find_ports(tile);
-  }
-
- private:
-  void merge_products(DType lane) {
-    u8 uses[planning::max_registers]{};
-    for (int i = 0; i < outputs; ++i) ++uses[sources[i]];
-    for (int i = 0; i < step_count; ++i) {
-      const planning::Operation& step = steps[i];
-      ++uses[step.a], ++uses[step.b], uses[step.c] += step.c != step.a;
-    }
-    for (int i = 0; i < step_count; ++i) {
-      planning::Operation& sum = steps[i];
-      for (const int term : {sum.b, sum.a}) {
-        if (sum.op != ir::Op::add || term < first_step || uses[term] != 1) continue;
-        planning::Operation& product = steps[term - first_step];
-        if (product.op != ir::Op::mul || product.dtype != lane) continue;
-        sum = {multiply_add, sum.dtype, false, product.a, product.b, sum.a + sum.b - term};
-        product.op = ir::Op::invalid;
-      }
-    }
-  }
-
-  void find_ports(const Tile& tile) {
-    int last_read[planning::max_registers];
-    for (int i = 0; i < first_step + step_count; ++i)
-      ports[i] = i < inputs && !tile.recipe.repeats(i) ? i : -1, last_read[i] = 0;
-    for (int i = 0; i < step_count; ++i)
-      last_read[steps[i].a] = last_read[steps[i].b] = last_read[steps[i].c] = first_step + i;
-    // An input that is handed on as it is must be copied, since a result may take its place.
-    for (int i = 0; i < outputs; ++i) ports[sources[i]] = -1;
-    for (int i = 0; i < outputs; ++i) {
-      bool is_free = sources[i] >= first_step;
-      for (int input = 0; input < inputs; ++input)
-        if (tile.data[input] == tile.data[inputs + i] && last_read[input] > sources[i])
-          is_free = false;
-      if (is_free) ports[sources[i]] = inputs + i;
-    }
-  }
-};
 
 /// Runs any recipe, one operation at a time over registers that are blocks in the level 1 cache.
 template <class T>
@@ -79,16 +15,21 @@ struct InterpretedLoop {
     using V = Vec<T, Tag>;
     constexpr int vectors = block / V::lanes;
     const Decoded code{*tile};
+    Index chained = 0;
+    if constexpr (std::is_floating_point_v<T> && is_tuned(Tag::isa)) {
+      if (tile->columns >= block) Tag::template run<Chain<T>>(tile, &code, &chained);
+      if (chained == tile->columns) return;
+    }
     alignas(64) T room[planning::max_registers][block];
     T* r[planning::max_registers];
     for (int i = 0; i < code.first_step + code.step_count; ++i) r[i] = room[i];
     const int share = static_cast<int>(block / most(code.step_count, 1));
-    Index left = tile->rows * pieces(tile->columns, V::lanes);
+    Index left = tile->rows * pieces(tile->columns - chained, V::lanes);
     for (int i = code.inputs; i < code.first_step; ++i)
       fill<V>(room[i], immediate<T>(tile->recipe.constant(i - code.inputs)), least(vectors, left));
 
     // A block takes its vectors from as many rows as it needs, so that short rows fill it too.
-    for (Position at{0, 0}; left > 0; left -= vectors) {
+    for (Position at{0, chained}; left > 0; left -= vectors) {
       const int count = static_cast<int>(least(vectors, left));
       const Position start = at;
       Run runs[vectors];
@@ -99,7 +40,7 @@ struct InterpretedLoop {
                            static_cast<int>(size % V::lanes)};
         v += static_cast<int>(pieces(size, V::lanes));
         at.column += size;
-        if (at.column == tile->columns) at = {at.row + 1, 0};
+        if (at.column == tile->columns) at = {at.row + 1, chained};
       }
       // Whole vectors of one row are used where they lie.
       const bool direct = run_count == 1 && runs[0].rest == 0;
@@ -111,7 +52,7 @@ struct InterpretedLoop {
       for (int i = 0; i < code.outputs; ++i) point(code.sources[i]);
       for (int i = 0; i < code.inputs; ++i) {
         // The block before has left what repeats, if it too lay in this row.
-        const bool kept = direct && start.column >= block && tile->recipe.repeats(i);
+        const bool kept = direct && start.column - chained >= block && tile->recipe.repeats(i);
         for (int k = 0; !kept && !lies_in(i, i) && k < run_count; ++k)
           load<V>(room[i], *tile, i, runs[k]);
       }
@@ -126,7 +67,8 @@ struct InterpretedLoop {
         const planning::Operation& step = code.steps[i];
         T* const y = r[code.first_step + i];
         apply<V>(step, y, r[step.a], r[step.b], r[step.c], count * V::lanes);
-        if (step.dtype != dtype_of<T>) round_to<V>(step.dtype, y, count * V::lanes);
+        if (step.dtype != dtype_of<T> && !ops::is_comparison(step.op))
+          round_to<V>(step.dtype, y, count * V::lanes);
       }
       for (int i = 0; i < code.outputs; ++i) {
         const int port = code.inputs + i;
@@ -150,13 +92,7 @@ struct InterpretedLoop {
   };
 
   GRAPHDSL_INLINE static T* place(const Tile& tile, int port, const Position& at) {
-    return reinterpret_cast<T*>(tile.data[port] + at.row * tile.row_bytes[port]) + at.column;
-  }
-
-  template <class V>
-  GRAPHDSL_INLINE static void fill(T* to, T value, Index count) {
-    const V all = V::splat(value);
-    for (Index v = 0; v < count; ++v) all.store(to + v * V::lanes);
+    return tile.row_of<T>(port, at.row) + at.column;
   }
 
   /// With `pads`, a last part of a vector is followed by zeros.

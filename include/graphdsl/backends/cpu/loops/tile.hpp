@@ -19,6 +19,11 @@ struct Tile {
   Recipe recipe;
   std::byte* data[planning::max_registers];
   Index row_bytes[planning::max_registers];
+
+  template <class T>
+  [[nodiscard]] GRAPHDSL_INLINE T* row_of(int port, Index row) const {
+    return reinterpret_cast<T*>(data[port] + row * row_bytes[port]);
+  }
 };
 
 /// Elements in memory, with strides in bytes.
