@@ -46,6 +46,11 @@ struct Transpose {
         V square[V::lanes];
         GRAPHDSL_UNROLLED
         for (int r = 0; r < V::lanes; ++r) square[r] = V::load(from + (i + r) * from_stride + j);
+        if (left * sizeof(T) % 64 == 0) {  // The rows below, which the hardware will not foresee.
+          GRAPHDSL_UNROLLED
+          for (int r = V::lanes; r < 2 * V::lanes; ++r)
+            __builtin_prefetch(from + (i + r) * from_stride + j);
+        }
         exchange_all<1>(square);
         GRAPHDSL_UNROLLED
         for (int r = 0; r < V::lanes; ++r) square[r].store(to + (j + r) * to_stride + i);

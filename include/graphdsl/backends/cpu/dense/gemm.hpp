@@ -192,18 +192,11 @@ class Multiplier {
 
   void pack(T* panels, const T* b, Index depth, Index columns) const {
     const Index stride = least(width_, whole_pieces(columns, 16));
-    const Index band = p_.b.transposed ? depth : 8;  // so that either way b is read along its rows
-    for (Index k = 0; k < depth; k += band) {
-      for (Index j = 0; j < columns; j += width_) {
-        T* const to = panels + j * depth + k * stride;
-        const Index count = least(width_, columns - j);
-        if (p_.b.transposed) {
-          transpose(workers_.isa, to, stride, b + j * p_.b.stride, p_.b.stride, count, depth);
-        } else {
-          copy_rows(workers_.isa, to, stride, b + k * p_.b.stride + j, p_.b.stride,
-                    least(band, depth - k), count);
-        }
-      }
+    if (!p_.b.transposed)
+      return dispatch<PackPanels>(workers_.isa, panels, stride, b, p_.b.stride, depth, columns);
+    for (Index j = 0; j < columns; j += width_) {
+      transpose(workers_.isa, panels + j * depth, stride, b + j * p_.b.stride, p_.b.stride,
+                least(width_, columns - j), depth);
     }
   }
 

@@ -18,6 +18,30 @@ constexpr Index tile_columns(Isa isa) {
   return with_isa(isa, []<class Tag>(Tag) { return tile_vectors<Tag> * Vec<T, Tag>::lanes; });
 }
 
+/// Cuts a matrix of `depth` rows into panels, whose rows are `stride` apart.
+struct PackPanels {
+  template <class Tag, class T>
+  GRAPHDSL_INLINE static void run(T* panels, Index stride, const T* b, Index b_stride, Index depth,
+                                  Index columns) {
+    using V = Vec<T, Tag>;
+    constexpr Index width = tile_vectors<Tag> * V::lanes;
+    constexpr Index ahead = 2;  // The hardware does not prefetch across pages.
+    for (Index k = 0; k < depth; ++k, b += b_stride, panels += stride) {
+      T* to = panels;
+      Index j = 0;
+      for (; j + width <= columns; j += width, to += width * depth) {
+        GRAPHDSL_UNROLLED
+        for (Index v = 0; v < width; v += V::lanes) {
+          if (v * sizeof(T) % 64 == 0) __builtin_prefetch(b + ahead * b_stride + j + v);
+          V::load(b + j + v).store(to + v);
+        }
+      }
+      for (; j < columns; j += V::lanes, to += V::lanes)
+        V::load(b + j, static_cast<int>(least(V::lanes, columns - j))).store(to);
+    }
+  }
+};
+
 /// A few rows of c = a b. Element (r, k) of the left side is `a[r][steps[k]]`, which covers plain
 /// and transposed matrices and the patches of an image alike. Spare rows repeat the last one.
 template <class T>
