@@ -31,10 +31,11 @@ PEERS = [name for name in NAMES if name not in (CAPTURED, BUILT)]
 
 
 class Results:
-    """The JSON lines of one run."""
+    """The JSON lines of one run: for each side, that of its fastest round."""
 
     def __init__(self, rows: list[Row]) -> None:
-        self.rows = {(row["workload"], row["threads"], row["peer"]): row for row in rows}
+        slowest_first = sorted(rows, key=lambda row: -row["min_us"])
+        self.rows = {(row["workload"], row["threads"], row["peer"]): row for row in slowest_first}
         self.workloads = list(dict.fromkeys(row["workload"] for row in rows))
         self.threads = sorted({row["threads"] for row in rows})
 
@@ -141,6 +142,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, action="append", help="repeatable (default 1, 2)")
     parser.add_argument("--seconds", type=float, default=1, help="for each time (default 1)")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each side (default 3)")
     parser.add_argument("--write", action="store_true", help="update the page and its chart")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default all")
     args = parser.parse_args()
@@ -155,6 +157,7 @@ def main() -> int:
     results = Results(
         [
             row
+            for _ in range(args.rounds)
             for workload in args.workloads or WORKLOADS
             for threads in args.threads or thread_counts()
             for command in commands
