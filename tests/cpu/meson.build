@@ -11,5 +11,3 @@ cpu_test = executable(
   override_options: unoptimized,
 )
 test('cpu', cpu_test, kwargs: test_settings)
-
-executable('huge_test', 'huge_test.cpp', dependencies: backend_deps['cpu'], override_options: ['optimization=1'])
