@@ -149,7 +149,7 @@ def main() -> int:
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {min(unknown)!r} (choose from {', '.join(WORKLOADS)})")
 
-    ours = str(build("train_step"))
+    ours = str(build("bench/train_step"))
     # Peers that were installed without bytecode would spend most of the run on imports.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(BUILD / "bytecode")

@@ -57,7 +57,9 @@ def main() -> None:
         costs = least_costs(compiler, args.rounds)
         for row, (seconds, memory) in zip(rows[:-1], costs, strict=True):
             row += [f"{seconds:.1f}", f"{memory:,.0f}"]
-        rows[-1] += [f"{ours / theirs:.2f}" for ours, theirs in zip(costs[0], costs[-1], strict=True)]
+        rows[-1] += [
+            f"{ours / theirs:.2f}" for ours, theirs in zip(costs[0], costs[-1], strict=True)
+        ]
     publish({"compiling": table(["program", *headings], rows)}, write=args.write)
 
 

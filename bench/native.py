@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="for each time (default 1)")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     args = parser.parse_args()
-    programs = build("train_step"), build("train_step", native=True)
+    programs = build("bench/train_step"), build("bench/train_step", native=True)
     plain, native = (times(program, args.seconds) for program in programs)
     rows = [[name, f"{plain[name] / native[name]:.2f}"] for name in plain]
     headings, ratios = zip(["workload", "time with no flag / with it"], *rows, strict=True)

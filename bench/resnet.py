@@ -38,7 +38,7 @@ def export(model: Path, batch: int) -> Any:
 def compare(model: Path, images: Any, threads: int, seconds: float) -> list[str]:
     inputs, outputs = model.with_name("inputs"), model.with_name("outputs")
     save_file({"images": images}, inputs)
-    command = [build("time_onnx"), threads, seconds, model, inputs, outputs]
+    command = [build("bench/time_onnx"), threads, seconds, model, inputs, outputs]
     ours = float(subprocess.check_output([str(word) for word in command]))
 
     options = onnxruntime.SessionOptions()

@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.1, help="for each time (default 0.1)")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     args = parser.parse_args()
-    command = [str(build("time_op")), str(args.threads), str(args.seconds)]
+    command = [str(build("bench/time_op")), str(args.threads), str(args.seconds)]
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-args.threads :])
     for option, value in MALLOC_OPTIONS.items():
         ctypes.CDLL(None).mallopt(option, value)
