@@ -1,9 +1,10 @@
 // Learns to swing a pendulum up with DDPG (Lillicrap et al., 2015). Usage: actor_critic [SEED...]
 
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <numbers>
 #include <random>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 using gd::f32, gd::i64, gd::Tensor;

@@ -1,8 +1,9 @@
 // An executor from outside the library: a small device with its own memory, one dtype and a few
 // ops.
 
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 using gd::f32, gd::i64, gd::Tensor, gd::ir::NodeId, gd::ir::Op;

@@ -3,8 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 using gd::AnyTensor, gd::f64, gd::Tensor;

@@ -3,8 +3,8 @@
 // Usage: mpirun -n RANKS data_parallel [FOLDER [CHECKPOINT]]
 
 #include <common/dense_network.hpp>
+#include <common/print.hpp>
 #include <graphdsl/batches.hpp>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/io.hpp>
 #include <graphdsl/mpi.hpp>
 

@@ -1,7 +1,7 @@
 // Draws the training step that docs/images/graph.svg shows: draw_graph | dot -Tsvg > graph.svg
 
 #include <graphdsl/dsl.hpp>
-#include <graphdsl/io/dot.hpp>
+#include <graphdsl/io.hpp>
 
 namespace gd = graphdsl;
 using gd::f32, gd::Tensor;

@@ -2,9 +2,9 @@
 // Usage: fashion_cnn [FOLDER]
 
 #include <common/fashion_mnist.hpp>
+#include <common/print.hpp>
 #include <common/progress.hpp>
 #include <graphdsl/batches.hpp>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

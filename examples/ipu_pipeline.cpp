@@ -3,10 +3,9 @@
 
 #include <common/fashion_mnist.hpp>
 #include <common/progress.hpp>
-#include <graphdsl/dsl.hpp>
+#include <graphdsl/batches.hpp>
+#include <graphdsl/graphdsl.hpp>
 #include <graphdsl/ipu.hpp>
-#include <graphdsl/runtime/batches.hpp>
-#include <graphdsl/runtime/session.hpp>
 
 namespace gd = graphdsl;
 using fashion_mnist::pixels, gd::f32, gd::i32, gd::i64, gd::Tensor;

@@ -3,8 +3,9 @@
 
 #include <array>
 #include <cmath>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 using gd::f64, gd::i64, gd::Tensor;

@@ -1,9 +1,10 @@
 // Runs any ONNX model on the tensors of a safetensors file, and can differentiate it.
 #include <chrono>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <graphdsl/io.hpp>
 #include <graphdsl/ipu.hpp>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 namespace onnx = gd::onnx;
@@ -64,8 +65,7 @@ gd::Built with_gradients(const onnx::Model& model, gd::NamedTensors& examples) {
     gd::ops::Tensors sources;
     for (std::size_t i = 0; i < values.size(); ++i)
       i < source_count ? void(sources.push(values[i])) : g.output(names[i], values[i]);
-    const gd::ops::Tensors gradients =
-        gd::autodiff::loss_gradients(gd::ops::sum(values[source_count]), sources);
+    const gd::ops::Tensors gradients = gd::grad(sum(values[source_count]), sources);
     for (int i = 0; i < gradients.size(); ++i)
       if (gradients[i].has_value()) g.output("grad." + names[i], gradients[i]);
   });

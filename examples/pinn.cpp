@@ -1,8 +1,9 @@
 // Solves u'' + 2 u' + 26 u = 0 with u(0) = 1 and u'(0) = 0, on [0, 1], with a network that is
 // trained on the equation alone. The loss has second derivatives, so its gradient has third ones.
 
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 using gd::f64, gd::i64, gd::Tensor;

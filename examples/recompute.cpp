@@ -2,8 +2,8 @@
 // recomputation.
 
 #include <common/encoder_layer.hpp>
+#include <common/print.hpp>
 #include <ctime>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 namespace gd = graphdsl;

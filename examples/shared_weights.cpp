@@ -1,8 +1,9 @@
 // Tells two spirals apart with twelve residual layers that are all calls of one subgraph. The first
 // two have weights of their own; the other ten share one set.
 
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
+
+#include "common/print.hpp"
 
 namespace gd = graphdsl;
 using gd::f32, gd::i32, gd::i64, gd::Tensor;

@@ -3,9 +3,9 @@
 
 #include <char_gpt/model.hpp>
 #include <cmath>
+#include <common/print.hpp>
 #include <common/progress.hpp>
 #include <fstream>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <iterator>
 #include <random>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <common/fashion_mnist.hpp>
+#include <common/print.hpp>
 #include <graphdsl/batches.hpp>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
 
 // A 784-512-256-10 network for Fashion-MNIST. It is the same on one process and on many.

@@ -2,9 +2,9 @@
 
 #include <zlib.h>
 
+#include <common/print.hpp>
 #include <filesystem>
-#include <graphdsl/core/error.hpp>
-#include <graphdsl/core/format.hpp>
+#include <graphdsl/session.hpp>
 #include <memory>
 #include <vector>
 

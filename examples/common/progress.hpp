@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include <common/print.hpp>
 #include <cstdio>
-#include <graphdsl/core/format.hpp>
 
 /// A bar on a terminal, and nothing elsewhere. It clears itself when it goes.
 class Progress {

@@ -6,10 +6,11 @@
 #include <charconv>
 #include <chrono>
 #include <cstdio>
-#include <graphdsl/core/format.hpp>
 #include <graphdsl/graphdsl.hpp>
-#include <graphdsl/io/checkpoint.hpp>
+#include <graphdsl/io.hpp>
 #include <optional>
+
+#include "../common/print.hpp"
 
 #include "model.hpp"
 #include "tokenizer.hpp"

@@ -59,9 +59,9 @@ struct Model {
     const auto length = g.state<i32>("cache.length");
     const AnyTensor start = length;
     length.assign(start + count);
-    const AnyTensor positions = start + ops::iota(g.builder(), gd::DType::i32, count);
+    const AnyTensor positions = start + ops::arange(g, gd::DType::i32, 0, count);
     const AnyTensor visible =
-        ops::iota(g.builder(), gd::DType::i32, capacity) <= unsqueeze<1>(positions);
+        ops::arange(g, gd::DType::i32, 0, capacity) <= unsqueeze<1>(positions);
 
     const AnyTensor words = weight(g, "wte.weight", {config.vocabulary, config.width});
     const AnyTensor places = weight(g, "wpe.weight", {config.positions, config.width});
@@ -92,7 +92,7 @@ struct Model {
   }
 
   AnyTensor feed_forward(const Graph& g, const AnyTensor& x) const {
-    const AnyTensor hidden = ops::gelu(dense(g / "c_fc", x, config.hidden), gd::GeluForm::tanh);
+    const AnyTensor hidden = gelu(dense(g / "c_fc", x, config.hidden), gd::GeluForm::tanh);
     return dense(g / "c_proj", hidden, config.width);
   }
 

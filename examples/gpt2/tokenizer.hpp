@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <graphdsl/core/dtype.hpp>
-#include <graphdsl/io/file.hpp>
+#include <fstream>
+#include <graphdsl/io.hpp>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <span>
@@ -21,8 +21,18 @@ namespace gpt2 {
 using graphdsl::i32;
 using graphdsl::io::FileError;
 
+inline std::string read_text(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) throw FileError{path, "cannot be opened: " + error.message()};
+  std::string text(size, '\0');
+  if (!std::ifstream{path, std::ios::binary}.read(text.data(), std::ssize(text)))
+    throw FileError{path, "cannot be read"};
+  return text;
+}
+
 inline nlohmann::json read_json_object(const std::filesystem::path& path) try {
-  auto json = nlohmann::json::parse(graphdsl::io::read_text(path));
+  auto json = nlohmann::json::parse(read_text(path));
   if (!json.is_object()) throw FileError{path, "is not a JSON object"};
   return json;
 } catch (const nlohmann::json::exception& error) {
@@ -138,7 +148,7 @@ class Tokenizer {
   }
 
   void read_merges(const std::filesystem::path& path) {
-    std::istringstream lines{graphdsl::io::read_text(path)};
+    std::istringstream lines{read_text(path)};
     int number = 0;
     for (std::string line; std::getline(lines, line);) {
       if (++number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);

@@ -21,7 +21,7 @@ const Backend& reference() { return gd::testing::backend("reference"); }
 gd::Built noisy_training() {
   return gd::build([](gd::Graph& g) {
     const auto w = g.variable<f32, 3>("w", {0.5F, -1, 2});
-    const gd::AnyTensor noise = gd::ops::rand(g.builder(), {3});
+    const gd::AnyTensor noise = gd::detail::ops::rand(g.builder(), {3});
     gd::minimize(gd::ops::sum(gd::ops::square(w - 1) * noise), gd::Adam{.lr = 0.1});
   });
 }

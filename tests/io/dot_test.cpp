@@ -45,6 +45,13 @@ TEST_CASE("a depth folds each module into one box for each phase") {
   CHECK(dot.find("matmul") == dot.npos);
 }
 
+TEST_CASE("a picture runs downwards, or from left to right") {
+  const gd::Built program = training();
+
+  check_contains(gd::io::to_dot(program.graph()), "rankdir=TB");
+  check_contains(gd::io::to_dot(program.graph(), {.left_to_right = true}), "rankdir=LR");
+}
+
 TEST_CASE("a name is drawn as text, whatever it holds") {
   const auto program =
       gd::build([](gd::Graph& g) { g.output("\xff", g.input<f32>(awkward_name)); });

@@ -183,7 +183,7 @@ TEST_CASE("what ONNX cannot hold is refused with the cause, and nothing is writt
   check_contains(refusal(classifier, {.outputs = {"z"}}), "'z'");
   check_contains(refusal(classifier, {.outputs = {"y", "y"}}), "'y' names more than one");
   check_contains(refusal(classifier, {.outputs = {"w"}}), "which is not a weight");
-  check_contains(refusal([](Graph& g) { g.output("y", gd::ops::rand(g.builder(), {2})); }),
+  check_contains(refusal([](Graph& g) { g.output("y", gd::detail::ops::rand(g.builder(), {2})); }),
                  "the output 'y' needs random numbers");
   check_contains(refusal([](Graph& g) { g.output("x", -g.input<f32>("x")); }),
                  "'x' names more than one");

@@ -44,6 +44,11 @@ class Scratch {
   std::filesystem::path folder_;
 };
 
+inline std::string contents_of(const std::filesystem::path& path) {
+  const graphdsl::io::detail::Source source{path};
+  return source.text(0, source.size());
+}
+
 /// The message of the error that `fn` throws.
 template <class Error = graphdsl::Error, class Fn>
 std::string error_of(const Fn& fn) {

@@ -99,7 +99,7 @@ TEST_CASE("safetensors is written as its specification lays out, with aligned el
   const Scratch scratch;
   gd::io::write_safetensors(scratch / "a", {{"a", HostTensor{{1}, {true}}}, {"b", {{1}, {1.0F}}}});
 
-  CHECK(gd::io::read_text(scratch / "a") ==
+  CHECK(contents_of(scratch / "a") ==
         safetensors(R"({"a":{"data_offsets":[4,5],"dtype":"BOOL","shape":[1]},)"
                     R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[1]}}    )",
                     "\0\0\x80\x3f\1"s));
@@ -189,8 +189,8 @@ TEST_CASE("a file cut at any byte is refused as truncated") {
   const Scratch scratch;
   gd::io::write_safetensors(scratch / "a", {{"w", counting(DType::f32, {3})}});
   gd::io::write_npy(scratch / "b", counting(DType::f32, {3}));
-  const std::string a = gd::io::read_text(scratch / "a");
-  const std::string b = gd::io::read_text(scratch / "b");
+  const std::string a = contents_of(scratch / "a");
+  const std::string b = contents_of(scratch / "b");
 
   for (std::size_t size = 1; size < a.size(); ++size)
     check_refused(scratch.file(a.substr(0, size)), read_safetensors, "truncated");

@@ -86,8 +86,9 @@ gd::Built product(i64 rows, i64 depth, i64 columns) {
 template <class Action>
 i64 count_steps(const ipu::Compiled& compiled) {
   i64 count = 0;
-  for (const ipu::Sequence& steps : compiled.tile_program().sequences)
-    for (const ipu::Step& step : steps) count += std::holds_alternative<Action>(step.action);
+  for (const ipu::detail::Sequence& steps : compiled.tile_program().sequences)
+    for (const ipu::detail::Step& step : steps)
+      count += std::holds_alternative<Action>(step.action);
   return count;
 }
 
@@ -97,7 +98,7 @@ TEST_CASE("tiles are apart: dropping any one exchange spoils the result") {
   const auto program = gd::build(Network{.ipus = 2});
   const auto whole = ipu::compile(program, ipu::mk2.with_tiles(4));
   const gd::HostTensor x = Dice{1}.tensor({DType::f32, {16, 32}});
-  const auto outcome = [&](const ipu::TileProgram& tiles) {
+  const auto outcome = [&](const ipu::detail::TileProgram& tiles) {
     gd::Session session{program, Precompiled{{whole.source(), tiles}}};
     gd::NamedTensors all = session.run(gd::feed("x", x)).all();
     all.merge(session.weights());
@@ -105,12 +106,12 @@ TEST_CASE("tiles are apart: dropping any one exchange spoils the result") {
   };
   const gd::NamedTensors right = outcome(whole.tile_program());
   REQUIRE(right == outcome(whole.tile_program()));
-  REQUIRE(count_steps<ipu::Exchange>(whole) >= 10);
-  const ipu::Sequence& steps = whole.tile_program().sequences[0];
+  REQUIRE(count_steps<ipu::detail::Exchange>(whole) >= 10);
+  const ipu::detail::Sequence& steps = whole.tile_program().sequences[0];
   for (int i = 0; i < std::ssize(steps); ++i) {
-    if (!std::holds_alternative<ipu::Exchange>(steps[i].action)) continue;
+    if (!std::holds_alternative<ipu::detail::Exchange>(steps[i].action)) continue;
     INFO("without step ", i);
-    ipu::TileProgram damaged = whole.tile_program();
+    ipu::detail::TileProgram damaged = whole.tile_program();
     damaged.sequences[0].erase(damaged.sequences[0].begin() + i);
     CHECK(outcome(damaged) != right);
   }
@@ -120,8 +121,9 @@ TEST_CASE("a vertex cannot use an operand on another tile") {
   const auto program = gd::build([](gd::Graph& g) { g.output("y", exp(g.input<f32, 2>("x"))); },
                                  {.in_place = false});
   const auto whole = ipu::compile(program);
-  ipu::TileProgram moved = whole.tile_program();
-  moved.buffers[std::get<ipu::HostCopy>(moved.sequences[0][0].action).buffer].first_tile += 1;
+  ipu::detail::TileProgram moved = whole.tile_program();
+  moved.buffers[std::get<ipu::detail::HostCopy>(moved.sequences[0][0].action).buffer].first_tile +=
+      1;
   gd::Session session{program, Precompiled{{whole.source(), moved}}};
   CHECK_THROWS_WITH_AS(session.run(gd::feed("x", std::vector<f32>{1, 2})),
                        Contains("on another tile"), gd::Error);
@@ -198,7 +200,7 @@ TEST_CASE("a lower memory proportion splits a product in time") {
   const ipu::Target target = ipu::mk2.with_tiles(16);
   const auto roomy = ipu::compile(program, target);
   const auto tight = ipu::compile(program, target, {.memory_proportion = 0.05});
-  CHECK(count_steps<ipu::ComputeSet>(tight) > count_steps<ipu::ComputeSet>(roomy));
+  CHECK(count_steps<ipu::detail::ComputeSet>(tight) > count_steps<ipu::detail::ComputeSet>(roomy));
   CHECK(tight.fullest_tile().total() < roomy.fullest_tile().total());
   CHECK(tight.cycles() > roomy.cycles());
 }

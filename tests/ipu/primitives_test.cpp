@@ -4,7 +4,7 @@
 #include <ipu/agreement.hpp>
 
 namespace gd = graphdsl;
-namespace ops = gd::ops;
+namespace ops = gd::detail::ops;
 using namespace gd::testing;
 using gd::AnyTensor, gd::DType, gd::f16, gd::f32, gd::i32, gd::i64, gd::Shape;
 
@@ -124,7 +124,7 @@ TEST_CASE("tensors that span many tiles give exact results") {
     g.output("product", ops::matmul(a, ops::transpose(b)));
     g.output("running", ops::cumsum(ops::reshape(a, {-1}), 0));
     g.output("total", ops::sum(a));
-    g.output("first_largest", ops::argmax(a, 0));
+    g.output("first_largest", ops::argmax(a, {0}));
     g.output("picked", picked);
     g.output("added", ops::index_add(a, rows, picked, 0));
     g.output("random", ops::rand(g.builder(), {67, 131}));

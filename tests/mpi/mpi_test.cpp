@@ -112,15 +112,15 @@ TEST_CASE("collectives, draws, accumulation and state equal those of replicas in
     const auto model = [&](gd::Graph& g) {
       const AnyTensor x = g.input("x", {dtype, {3}});
       g.output("sum", all_reduce(x));
-      g.output("max", all_reduce<gd::Reduce::max>(x));
-      g.output("all", all_reduce<gd::Reduce::min>(x > 0));
+      g.output("max", all_reduce<gd::ReduceOp::max>(x));
+      g.output("all", all_reduce<gd::ReduceOp::min>(x > 0));
       g.output("gathered", all_gather(x));
       g.output("last", broadcast_from(x, world().size() - 1));
       g.output("index", gd::replica_index(g));
       g.output("draw", gd::rand<f32, 2>(g));
       auto w = g.variable<f32, 3>("w", gd::init::ones), seen = g.state<f32, 3>("seen");
       seen.assign(cast<f32>(x));
-      gd::minimize(sum(square(all_reduce<gd::Reduce::mean>(w * cast<f32>(x)))),
+      gd::minimize(sum(square(all_reduce<gd::ReduceOp::mean>(w * cast<f32>(x)))),
                    gd::Sgd{.lr = 0.01});
     };
     const i64 ranks = world().size(), rank = world().rank();

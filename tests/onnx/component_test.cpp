@@ -209,7 +209,7 @@ TEST_CASE("a refusal names every missing operator, attribute and type") {
         "unsupported attributes: 'leak' of Relu; unsupported types: string");
 
   source = two_layers();
-  source.opset = onnx::newest_opset + 1;
+  source.opset = onnx::detail::newest_opset + 1;
   check_contains(fault_of<gd::UnsupportedError>(source, one_row),
                  "is not supported; the newest is");
 }

@@ -45,7 +45,7 @@ gd::NamedTensors values_of(const fs::path& set, const char* kind,
     if (!fs::exists(file)) break;
     values[declared[i].name] = declared[i].dtype == gd::DType::bf16
                                    ? read_bfloat16(file)
-                                   : gd::onnx::read_tensor(file).value;
+                                   : gd::onnx::detail::read_tensor(file).value;
   }
   return values;
 }

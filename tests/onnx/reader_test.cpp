@@ -67,7 +67,7 @@ TEST_CASE("graphs may be nested only so deep") {
   const auto fault = [&] {
     return error_of([&] { onnx::parse(bytes_of(onnx::detail::encode(nested))); });
   };
-  for (int depth = 0; depth < onnx::max_nesting; ++depth) wrap();
+  for (int depth = 0; depth < onnx::detail::max_nesting; ++depth) wrap();
   CHECK(fault() == "no error");
   wrap();
   check_contains(fault(), "nested more than 32 deep");

@@ -169,9 +169,9 @@ TEST_CASE("first and second derivatives equal finite differences, for every rule
         for (const ir::Node& node : program.graph().nodes) differentiated.insert(node.op);
     }
   }
-  for (int i = 0; i < ir::op_count; ++i) {
+  for (int i = 0; i < detail::ir::op_count; ++i) {
     const auto op = static_cast<ir::Op>(i);
-    const ops::Rule rule = ops::rule_of(op);
+    const detail::ops::Rule rule = detail::ops::rule_of(op);
     // These take several devices, give no floats, or leave no node.
     if (is_collective(op) || op == ir::Op::copy || op == ir::Op::argmax || is_marker(op)) continue;
     INFO(name_of(op));

@@ -26,7 +26,7 @@ constexpr auto pipelined_gpt = gd::capture<gd::Options{
   const auto scope_of = [](int block) { return gd::ScopeOptions{.ipu = block / 6}; };
   gd::minimize(transformer_loss<2, 16, 32>(g, 12, scope_of), gd::AdamW{});
 });
-static_assert(gd::passes::pipeline_of(pipelined_gpt.graph()).stages == 3);
+static_assert(gd::detail::passes::pipeline_of(pipelined_gpt.graph()).stages == 3);
 
 }  // namespace
 

@@ -157,11 +157,12 @@ TEST_CASE("S12: pipelining with recomputation") {
     for (NodeId id = 1; id < graph.nodes.size(); ++id) {
       if (graph[id].phase != Phase::recomputed) continue;
       recomputed.append(name_of(graph[id].op)).append(" ");
-      CHECK(gd::passes::place_of(graph.scope(id)) == gd::passes::Place{.ipu = 0, .stage = 2});
+      CHECK(gd::detail::passes::place_of(graph.scope(id)) ==
+            gd::detail::passes::Place{.ipu = 0, .stage = 2});
     }
     CHECK(recomputed == "matmul add relu matmul add relu ");
-    CHECK(gd::passes::pipeline_of(graph).stages == 3);
-    CHECK(gd::passes::pipeline_of(graph).batches == 3);
+    CHECK(gd::detail::passes::pipeline_of(graph).stages == 3);
+    CHECK(gd::detail::passes::pipeline_of(graph).batches == 3);
   }
   SUBCASE("two batches cannot fill three stages") {
     CHECK(refusal(model, {.batches_per_run = 2, .pipeline = true}) ==

@@ -213,7 +213,7 @@ TEST_CASE("a pipeline with no backward pass has one stage for each scope") {
         g.output("total", h, gd::Keep::sum());
       },
       {.batches_per_run = 4, .pipeline = true});
-  CHECK(gd::passes::pipeline_of(program.graph()).stages == 3);
+  CHECK(gd::detail::passes::pipeline_of(program.graph()).stages == 3);
   on_each_backend([&](const Backend& backend) {
     const auto out = backend.open(program).run(feed("x", floats({1, 2, 3, 4})));
     CHECK(matches(out["y"], floats({15, 30, 45, 60})));
@@ -291,12 +291,12 @@ TEST_CASE("stages that share a weight accumulate its gradient without stashing i
 TEST_CASE("replicas meet in collectives and draw their own random numbers") {
   const auto model = [](gd::Graph& g) {
     const AnyTensor x = g.input<f32>("x");
-    g.output("index", ops::replica_index(g.builder()));
+    g.output("index", replica_index(g));
     g.output("sum", ops::all_reduce(x));
-    g.output("max", ops::all_reduce(x, gd::Reduce::max));
+    g.output("max", ops::all_reduce(x, gd::ReduceOp::max));
     g.output("all", ops::all_gather(x), gd::Keep::last());
     g.output("second", ops::broadcast_from(x, 1));
-    g.output("dx", gd::grad(ops::all_reduce(x * x, gd::Reduce::mean), x));
+    g.output("dx", gd::grad(ops::all_reduce(x * x, gd::ReduceOp::mean), x));
     g.output("noise", gd::rand<f32>(g));
   };
   on_each_backend([&](const Backend& backend) {
@@ -330,14 +330,15 @@ TEST_CASE("a placement can be applied to a finished program") {
   gd::ir::Vec<int> ipus(whole.graph().nodes.size(), -1);
   for (NodeId id = 1; id < ipus.size(); ++id)
     ipus[id] = whole.graph()[id].op == Op::exp ? 0 : whole.graph()[id].op == Op::neg ? 1 : -1;
-  const gd::Built split{gd::passes::sharded(whole.graph(), ipus)};
-  CHECK(gd::ir::first_fault(split.graph()).view() == "");
+  const gd::Built split{gd::detail::passes::sharded(whole.graph(), ipus)};
+  CHECK(gd::detail::ir::first_fault(split.graph()).view() == "");
   CHECK(split.graph().count(Op::copy) == 1);
   CHECK(crossings_without_copy(split) == "");
   on_each_backend([&](const Backend& backend) {
     CHECK(backend.open(split).run(feed("x", 0.F))["y"].item<f32>() == 0);
   });
-  CHECK_THROWS_WITH(gd::passes::sharded(whole.graph(), {0}), Contains("the placement has 1"));
+  CHECK_THROWS_WITH(gd::detail::passes::sharded(whole.graph(), {0}),
+                    Contains("the placement has 1"));
 }
 
 TEST_CASE("accumulation and recomputation refuse what they cannot do") {
@@ -412,7 +413,7 @@ TEST_CASE("the verifier names what is wrong with a graph") {
     NodeId id = 1;
     while (graph[id].op != op) ++id;
     damage(graph, graph.nodes[id]);
-    return doctest::String{std::string{gd::ir::first_fault(graph).view()}.c_str()};
+    return doctest::String{std::string{gd::detail::ir::first_fault(graph).view()}.c_str()};
   };
   const auto set_word = [](int word, i64 value) {
     return [=](gd::ir::Program& graph, const gd::ir::Node& node) {

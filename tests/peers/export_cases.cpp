@@ -12,7 +12,7 @@
 #include <support/random_graph.hpp>
 
 namespace gd = graphdsl;
-namespace ops = gd::ops;
+namespace ops = gd::detail::ops;
 using gd::AnyTensor, gd::DType, gd::f32, gd::Graph, gd::i32, gd::i64, gd::Shape;
 using gd::testing::Dice, gd::testing::RandomGraph;
 

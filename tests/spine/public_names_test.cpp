@@ -52,6 +52,46 @@ TEST_CASE("element-wise ops and sources, by their documented names") {
   CHECK(std::abs(out["stddev"].item<f32>() - 1) < 0.05);
 }
 
+TEST_CASE("gd::ops takes a typed op's template arguments last") {
+  namespace ops = gd::ops;
+  const auto out = open([](gd::Graph& g) {
+                     const gd::AnyTensor x = g.constant<f32, 2, 2>({1, 4, 3, 2});
+                     const gd::AnyTensor image = ops::reshape(x, {1, 1, 2, 2});
+                     g.output("sum", ops::sum(x, {1}, true));
+                     g.output("argmax", ops::argmax(x, {1}));
+                     g.output("argmin", ops::argmin(x));
+                     g.output("rows", ops::index_select(x, g.constant<i32, 1>({1}), 0));
+                     g.output("pad", ops::pad(ops::select(x, 0, 0), 9, {1, 0}));
+                     g.output("conv", ops::conv(image, image, {}, gd::Conv{}, 2));
+                     g.output("pool", ops::max_pool(image, {.kernel = 2}, 2));
+                     g.output("arange", ops::arange(g, gd::DType::f32, 1, 6, 2));
+                     g.output("eye", ops::eye(g, gd::DType::f32, 1, 2));
+                     g.output("rand", mean(ops::rand(g, gd::DType::f32, {4096})));
+                     g.output("randn", stddev(ops::randn(g, gd::DType::f32, {4096})));
+                   }).run();
+  CHECK(matches(out["sum"], {{2, 1}, {5.F, 5.F}}));
+  CHECK(matches(out["argmax"], {{2}, {1, 0}}));
+  CHECK(out["argmin"].item<gd::i64>() == 0);
+  CHECK(matches(out["rows"], {{1, 2}, {3.F, 2.F}}));
+  CHECK(matches(out["pad"], {{3}, {9.F, 1.F, 4.F}}));
+  CHECK(out["conv"].item<f32>() == 30);
+  CHECK(out["pool"].item<f32>() == 4);
+  CHECK(matches(out["arange"], {{3}, {1.F, 3.F, 5.F}}));
+  CHECK(matches(out["eye"], {{1, 2}, {1.F, 0.F}}));
+  CHECK(std::abs(out["rand"].item<f32>() - 0.5) < 0.02);
+  CHECK(std::abs(out["randn"].item<f32>() - 1) < 0.05);
+}
+
+TEST_CASE("the gradients by a list are absent where the loss does not reach") {
+  const auto out = open([](gd::Graph& g) {
+                     Tensor x = g.constant<f32, 2>({1, 2}), unused = g.constant<f32, 2>({3, 4});
+                     const auto found = gd::grad(sum(x * x), gd::ops::Tensors{unused, x});
+                     CHECK(!found[0].has_value());
+                     g.output("dx", found[1]);
+                   }).run();
+  CHECK(matches(out["dx"], {{2}, {2.F, 4.F}}));
+}
+
 TEST_CASE("a named constant can be read but not set") {
   auto session = open([](gd::Graph& g) { g.output("y", g.constant<f32, 2>("c", {2, 3}) + 1); });
   CHECK(matches(session["c"], {{2}, {2.F, 3.F}}));

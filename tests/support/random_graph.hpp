@@ -1,11 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <graphdsl/ops/activations.hpp>
-#include <graphdsl/ops/indexing.hpp>
-#include <graphdsl/ops/matmul.hpp>
-#include <graphdsl/ops/normalize.hpp>
-#include <graphdsl/ops/softmax.hpp>
+#include <graphdsl/ops/all.hpp>
 #include <graphdsl/runtime/host_tensor.hpp>
 #include <random>
 #include <vector>
@@ -168,7 +164,8 @@ class RandomGraph {
       case 2: return ops::slice(x, axis, start, extent, step);
       case 3: return ops::flip(x, {axis});
       case 4:
-        return ops::strided_pad(x, {axis, start, step}, start + extent * step + dice_.below(2));
+        return detail::ops::strided_pad(x, {axis, start, step},
+                                        start + extent * step + dice_.below(2));
       case 5: return ops::concat({x, pick(x.shape().with(axis, step))}, axis);
       case 6:
         return x.rank() < 4
@@ -192,17 +189,17 @@ class RandomGraph {
         return same(style_ == smooth ? ops::cumsum(x / x.size(axis), axis) : ops::cumsum(x, axis));
       case 4:
         return style_ == smooth ? ops::prod(ops::sin(x) / x.size() + 1, axes, keep)
-                                : same(ops::argmax(x, axis, keep));
+                                : same(ops::argmax(x, {axis}, keep));
       case 5: return ops::softmax(x, dice_.below(2) == 0 ? axis : -1);
       case 6: return ops::log_softmax(x, dice_.below(2) == 0 ? axis : -1) * 0.25;
-      default: return ops::standardize(x, 0.25, keep);
+      default: return detail::ops::standardize(x, 0.25, keep);
     }
   }
 
   AnyTensor indices(const AnyTensor& near, const Shape& shape, i64 end) {
     std::vector<i32> drawn(shape.size());
     for (i32& index : drawn) index = static_cast<i32>(dice_.below(end));
-    const AnyTensor made = ops::constant(near.owner(), shape, drawn.data());
+    const AnyTensor made = detail::ops::constant(near.owner(), shape, drawn.data());
     return dice_.below(2) == 0 ? made : ops::cast(made, DType::i64);
   }
 

@@ -4,7 +4,7 @@
 #include <graphdsl/ops/control_flow.hpp>
 
 // The backward body of a forward one, and how forward values reach it.
-namespace graphdsl::autodiff {
+namespace graphdsl::detail::autodiff {
 
 /// The positions of the gradients that are present.
 constexpr Vec<int> present(const Tensors& gradients) {
@@ -34,8 +34,7 @@ class BackwardWriter : public ir::BodyWriter {
  public:
   constexpr BackwardWriter(ir::Builder& builder, int forward)
       : BodyWriter{builder,
-                   detail::message(builder.program.text(builder.program.bodies[forward].name),
-                                   ".grad")},
+                   message(builder.program.text(builder.program.bodies[forward].name), ".grad")},
         forward_{forward} {}
 
   /// For a loop: the parameters from `first` on are the same in every step.
@@ -172,4 +171,4 @@ class Record {
   ir::NodeMap returned_;
 };
 
-}  // namespace graphdsl::autodiff
+}  // namespace graphdsl::detail::autodiff

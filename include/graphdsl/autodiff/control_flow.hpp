@@ -3,7 +3,7 @@
 #include <graphdsl/autodiff/backward_body.hpp>
 
 // The gradient of a call is a call, of a cond a cond, and of a loop a loop that runs the other way.
-namespace graphdsl::autodiff {
+namespace graphdsl::detail::autodiff {
 
 constexpr bool same_positions(const Vec<int>& a, const Vec<int>& b) {
   bool same = a.size() == b.size();
@@ -203,4 +203,4 @@ class LoopGradients {
 
 constexpr Tensors loop_gradients(const Joint& loop) { return LoopGradients{loop}.write(); }
 
-}  // namespace graphdsl::autodiff
+}  // namespace graphdsl::detail::autodiff

@@ -3,7 +3,7 @@
 #include <graphdsl/autodiff/gradients.hpp>
 
 // Forward mode and whole Jacobians, both made of reverse mode.
-namespace graphdsl::autodiff {
+namespace graphdsl::detail::autodiff {
 
 /// How each of `ys` changes as the sources move by `dxs`; absent where it does not depend on them.
 /// A pullback is linear in its seed, so pulling `dxs` back to the seed gives the derivative.
@@ -40,4 +40,4 @@ constexpr AnyTensor jacobian(const AnyTensor& y, Source x) {
   return ops::reshape(stacked, y.shape().followed_by(by.shape));
 }
 
-}  // namespace graphdsl::autodiff
+}  // namespace graphdsl::detail::autodiff

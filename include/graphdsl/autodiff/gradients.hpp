@@ -3,7 +3,7 @@
 #include <graphdsl/autodiff/reverse.hpp>
 
 // Gradients by tensors and by variables, and why one does not exist.
-namespace graphdsl::autodiff {
+namespace graphdsl::detail::autodiff {
 
 /// What a gradient is taken by: a node, or every read of a variable.
 struct Source {
@@ -17,19 +17,19 @@ constexpr TensorType type_of(const ir::Program& program, Source source) {
 }
 
 /// As in "input 'x'" or "the result of matmul (model.cpp:12)".
-constexpr detail::Text describe(const ir::Program& program, Source source) {
+constexpr Text describe(const ir::Program& program, Source source) {
   const NodeId id = source.node;
   const Op op = program[id].op;
   if (op == Op::load)
-    return detail::message("input '", program.text(program.inputs[program.index(id)].name), "'");
+    return message("input '", program.text(program.inputs[program.index(id)].name), "'");
   if (op == Op::read || source.variable >= 0) {
     const int variable = op == Op::read ? program.index(id) : source.variable;
-    return detail::message("variable '", program.text(program.variables[variable].name), "'");
+    return message("variable '", program.text(program.variables[variable].name), "'");
   }
-  if (op == Op::parameter) return detail::message("a parameter", detail::where(program[id].site()));
-  return detail::message("the result of ",
-                         name_of(program[op == Op::result ? program.operand(id, 0) : id].op),
-                         detail::where(program[id].site()));
+  if (op == Op::parameter) return message("a parameter", where(program[id].site()));
+  return message("the result of ",
+                 name_of(program[op == Op::result ? program.operand(id, 0) : id].op),
+                 where(program[id].site()));
 }
 
 /// The nodes that the sources stand for: first those that are nodes, then reads up to `last`.
@@ -52,11 +52,10 @@ constexpr Tensors nodes_of(ir::Builder& builder, const Vec<Source>& sources, Nod
 }
 
 /// Why no gradient flows from `y`, which is called `name`, back to any of `sources`.
-constexpr detail::Text why_no_gradient(const char* name, const AnyTensor& y,
-                                       const Vec<Source>& sources) {
+constexpr Text why_no_gradient(const char* name, const AnyTensor& y, const Vec<Source>& sources) {
   const ir::Program& program = y.owner().program;
   if (const DType dtype = type_of(program, sources[0]).dtype; !is_float(dtype))
-    return detail::message("its dtype is ", dtype, ", and only floats have one");
+    return message("its dtype is ", dtype, ", and only floats have one");
   constexpr NodeId unrelated = -1, open = 0;
   Vec<NodeId> barrier(program.nodes.size(), unrelated);
   for (const AnyTensor& x : nodes_of(y.owner(), sources, y.node)) barrier[x.node] = open;
@@ -70,13 +69,13 @@ constexpr detail::Text why_no_gradient(const char* name, const AnyTensor& y,
     if (barrier[id] == open && blocks) barrier[id] = id;
   }
   const NodeId found = barrier[y.node];
-  if (found == unrelated) return detail::message(name, " does not depend on it");
+  if (found == unrelated) return message(name, " does not depend on it");
   if (found == open) {
-    return detail::message("it reaches ", name,
-                           " only through a subgraph, loop or op that passes none back");
+    return message("it reaches ", name,
+                   " only through a subgraph, loop or op that passes none back");
   }
-  return detail::message("it reaches ", name, " only through ", name_of(program[found].op),
-                         detail::where(program[found].site()), ", which has no gradient");
+  return message("it reaches ", name, " only through ", name_of(program[found].op),
+                 where(program[found].site()), ", which has no gradient");
 }
 
 constexpr AnyTensor refuse_gradient(const char* op, const char* name, const AnyTensor& y,
@@ -115,7 +114,7 @@ constexpr void require_visible_reads(const Tensors& ys, const Vec<Source>& sourc
     for (const int variable : ir::assigned_by(builder, id)) {
       if (!wanted.contains(variable)) continue;
       ops::fail(ys[0], "the gradient of ", describe(program, {0, variable}),
-                " cannot pass through ", name_of(op), detail::where(program[id].site()),
+                " cannot pass through ", name_of(op), where(program[id].site()),
                 ", which assigns it; carry its value instead");
     }
   }
@@ -175,10 +174,4 @@ constexpr Tensors loss_gradients(const AnyTensor& loss, const Vec<Source>& sourc
   return pull_back({local_loss}, {ops::ones_like(loss)}, sources, marked);
 }
 
-constexpr Tensors loss_gradients(const AnyTensor& loss, const Tensors& tensors) {
-  Vec<Source> sources;
-  for (const AnyTensor& x : tensors) sources.push({x.node, -1});
-  return loss_gradients(loss, sources);
-}
-
-}  // namespace graphdsl::autodiff
+}  // namespace graphdsl::detail::autodiff

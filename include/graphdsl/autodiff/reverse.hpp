@@ -3,7 +3,7 @@
 #include <graphdsl/autodiff/control_flow.hpp>
 
 // Reverse mode through every kind of node.
-namespace graphdsl::autodiff {
+namespace graphdsl::detail::autodiff {
 
 constexpr Tensors joint_gradients(const Joint& joint);
 
@@ -71,4 +71,4 @@ constexpr Tensors joint_gradients(const Joint& joint) {
   }
 }
 
-}  // namespace graphdsl::autodiff
+}  // namespace graphdsl::detail::autodiff

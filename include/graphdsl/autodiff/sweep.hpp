@@ -4,9 +4,8 @@
 #include <graphdsl/ops/rules.hpp>
 
 // Reverse mode. It writes ordinary ops, so its results can be differentiated again.
-namespace graphdsl::autodiff {
+namespace graphdsl::detail::autodiff {
 
-using detail::Vec;
 using ir::NodeId;
 using ir::Op;
 using ops::Tensors;
@@ -202,4 +201,4 @@ class Sweep {
   Vec<Term> terms_;
 };
 
-}  // namespace graphdsl::autodiff
+}  // namespace graphdsl::detail::autodiff

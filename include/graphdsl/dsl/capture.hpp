@@ -63,7 +63,7 @@ struct InvalidProgram {};
 /// type, so an object of it is empty.
 template <class Recipe>
 struct Captured {
-  static constexpr const ir::Program& graph() { return ir::frozen<Recipe>; }
+  static constexpr const ir::Program& graph() { return detail::ir::frozen<Recipe>; }
 };
 
 /// A program made at run time. Copies share it.
@@ -94,15 +94,16 @@ constexpr auto capture(const Fn&) {
                   "graphdsl: capture's lambda must take a gd::Graph&");
     return detail::InvalidProgram{};
   } else {
-    using Recipe = decltype(detail::recipe_after<detail::Tracing<Fn, With>, passes::stage_count>());
+    using Recipe =
+        decltype(detail::recipe_after<detail::Tracing<Fn, With>, detail::passes::stage_count>());
     if constexpr (!detail::Evaluated<Recipe>) {
       static_assert(
           detail::Evaluated<Recipe>,
           "graphdsl: everything that capture's lambda calls must be constexpr. If a limit "
           "on steps was hit instead, raise it or use gd::build.");
       return detail::InvalidProgram{};
-    } else if constexpr (ir::Draft<Recipe>::verdict.failed) {
-      detail::refuse(detail::Reason<ir::Draft<Recipe>>{});
+    } else if constexpr (detail::ir::Draft<Recipe>::verdict.failed) {
+      detail::refuse(detail::Reason<detail::ir::Draft<Recipe>>{});
       return detail::InvalidProgram{};
     } else {
       return Captured<Recipe>{};
@@ -116,13 +117,13 @@ Built build(Fn&& fn, const Options& options = {}) {
   ir::Program program;
   program.options = options;
   {
-    ir::Builder builder{program};
+    detail::ir::Builder builder{program};
     Graph graph{builder};
     std::forward<Fn>(fn)(graph);
   }
-  for (const passes::Stage& stage : passes::stages) {
+  for (const detail::passes::Stage& stage : detail::passes::stages) {
     if (!stage.is_needed(program)) continue;
-    ir::Builder builder{program};
+    detail::ir::Builder builder{program};
     stage.run(builder);
   }
   return Built{std::move(program)};

@@ -1,17 +1,17 @@
 #pragma once
 
 #include <graphdsl/dsl/graph.hpp>
-#include <graphdsl/ops/collectives.hpp>
+#include <graphdsl/ops/all.hpp>
 
 // Operations between the replicas of a program.
 namespace graphdsl {
 
 constexpr Tensor<i32> replica_index(const Graph& g, Site site = {}) {
   const detail::CallSite call{g.builder(), site};
-  return {detail::Trusted{}, ops::replica_index(g.builder())};
+  return {detail::Trusted{}, detail::ops::replica_index(g.builder())};
 }
 
-template <Reduce How = Reduce::sum, TensorLike X>
+template <ReduceOp How = ReduceOp::sum, TensorLike X>
 constexpr auto all_reduce(X&& x, Site site = {}) {
   return detail::apply<ops::all_reduce, How>(site, static_cast<X&&>(x));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/expr.hpp>
-#include <graphdsl/ops/matmul.hpp>
+#include <graphdsl/ops/all.hpp>
 
 // Concepts for users' own templates. Each holds for tensors, expressions and variables alike.
 namespace graphdsl {
@@ -26,12 +26,12 @@ concept SameDType = TypedTensor<B> && HasDType<A, typename TensorFor<B>::element
 
 /// Element-wise ops take the two: they have one dtype, and shapes that broadcast.
 template <class A, class B>
-concept Broadcastable =
-    TypedTensor<A> && TypedTensor<B> && detail::Accepts<Operation<ops::equal>, A, B>;
+concept Broadcastable = TypedTensor<A> && TypedTensor<B> &&
+                        detail::Accepts<detail::Operation<detail::ops::equal>, A, B>;
 
 /// `matmul` takes the two.
 template <class A, class B>
 concept Multipliable =
-    TypedTensor<A> && TypedTensor<B> && detail::Accepts<Operation<ops::matmul>, A, B>;
+    TypedTensor<A> && TypedTensor<B> && detail::Accepts<detail::Operation<ops::matmul>, A, B>;
 
 }  // namespace graphdsl

@@ -99,7 +99,7 @@ constexpr auto scan_steps(i64 count, const Carry& initial, Step& step, Site site
 template <TensorStructure Carry, class Step>
 constexpr auto repeat(i64 count, const Carry& initial, Step&& step, Site site = {}) {
   const ops::Tensors carried = detail::tensors_in(initial);
-  ir::Builder& builder =
+  detail::ir::Builder& builder =
       detail::builder_in(carried, "with nothing to carry, write repeat(g, count, step)");
   return detail::repeat(builder, count, initial, carried, step, site);
 }
@@ -117,9 +117,9 @@ constexpr auto scan(const Carry& initial, const Sliced& xs, Step&& step, ScanOpt
                     Site site = {}) {
   const ops::Tensors sliced = detail::tensors_in(xs);
   const i64 count = [&] {
-    if (sliced.empty()) return ops::scan_length(sliced);
+    if (sliced.empty()) return detail::ops::scan_length(sliced);
     const detail::CallSite call{sliced[0].owner(), site};
-    return ops::scan_length(sliced);
+    return detail::ops::scan_length(sliced);
   }();
   return detail::scan<detail::steps_in<Sliced>()>(count, initial, xs, sliced, step, options, site);
 }
@@ -143,21 +143,23 @@ template <TensorLike Condition, class IfTrue, class IfFalse>
 constexpr auto cond(const Condition& condition, IfTrue&& if_true, IfFalse&& if_false,
                     Site site = {}) {
   const AnyTensor decision(condition);
-  ir::Builder& builder = decision.owner();
-  ir::BodyWriter first_writer{builder, "if_true"};
+  detail::ir::Builder& builder = decision.owner();
+  detail::ir::BodyWriter first_writer{builder, "if_true"};
   const auto like = detail::traced(if_true);
   const ops::Tensors first_results = detail::tensors_in(like);
-  const ir::Closure first = first_writer.close(ops::nodes_in(builder, first_results));
-  ir::BodyWriter second_writer{builder, "if_false"};
+  const detail::ir::Closure first =
+      first_writer.close(detail::ops::nodes_in(builder, first_results));
+  detail::ir::BodyWriter second_writer{builder, "if_false"};
   const ops::Tensors second_results = detail::tensors_in(detail::traced(if_false));
-  const ir::Closure second = second_writer.close(ops::nodes_in(builder, second_results));
+  const detail::ir::Closure second =
+      second_writer.close(detail::ops::nodes_in(builder, second_results));
 
   const detail::CallSite call{builder, site};
-  ops::require_same_types(builder, "cond: the results of the branches",
-                          ops::types_of(first_results), second_results);
-  const ops::Branch when_true{first.body, ops::operands_for(builder, first)};
-  const ops::Branch when_false{second.body, ops::operands_for(builder, second)};
-  return detail::Dealer{ops::cond(decision, when_true, when_false)}.like(like);
+  detail::ops::require_same_types(builder, "cond: the results of the branches",
+                                  detail::ops::types_of(first_results), second_results);
+  const detail::ops::Branch when_true{first.body, detail::ops::operands_for(builder, first)};
+  const detail::ops::Branch when_false{second.body, detail::ops::operands_for(builder, second)};
+  return detail::Dealer{detail::ops::cond(decision, when_true, when_false)}.like(like);
 }
 
 }  // namespace graphdsl

@@ -16,6 +16,8 @@ struct TypeOrRefusal {
   constexpr TypeOrRefusal(const char* why) : refusal{why} {}
 };
 
+namespace detail {
+
 /// The dense row-major memory of a tensor, as a custom kernel sees it.
 template <bool Writable>
 class KernelTensor {
@@ -29,8 +31,7 @@ class KernelTensor {
   template <Element T>
   auto values() const {
     if (dtype() != dtype_of<T>) {
-      throw DataError{
-          detail::message("a custom kernel takes ", buffer_.type, " for ", dtype_of<T>)};
+      throw DataError{message("a custom kernel takes ", buffer_.type, " for ", dtype_of<T>)};
     }
     using Seen = std::conditional_t<Writable, T, const T>;
     return std::span{static_cast<Seen*>(buffer_.data), static_cast<std::size_t>(shape().size())};
@@ -40,9 +41,11 @@ class KernelTensor {
   ir::Buffer buffer_;
 };
 
-using KernelInput = KernelTensor<false>;
+}  // namespace detail
+
+using KernelInput = detail::KernelTensor<false>;
 /// Its elements start undefined, and it overlaps no input.
-using KernelOutput = KernelTensor<true>;
+using KernelOutput = detail::KernelTensor<true>;
 
 namespace detail {
 

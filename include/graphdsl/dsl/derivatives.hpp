@@ -3,6 +3,7 @@
 #include <graphdsl/autodiff/derivatives.hpp>
 #include <graphdsl/dsl/grad.hpp>
 #include <graphdsl/dsl/structure.hpp>
+#include <graphdsl/ops/all.hpp>
 
 // Derivatives of tensors that have been written, by the tensors or variables that they came from.
 // All are made of ordinary ops, so they nest. As with `grad`, no path is an error unless the last
@@ -49,15 +50,16 @@ template <TensorStructure Y, TensorStructure X, TensorStructure Dy>
 constexpr auto vjp(const Y& y, const X& x, const Dy& dy, detail::IfAbsent absent = {},
                    Site site = {}) {
   const ops::Tensors ys = detail::tensors_in(y), dys = detail::tensors_in(dy);
-  ir::Builder& builder = detail::builder_in(ys, "vjp needs a tensor to differentiate");
+  detail::ir::Builder& builder = detail::builder_in(ys, "vjp needs a tensor to differentiate");
   const detail::CallSite call{builder, site};
   const detail::Sources sources{builder, x};
-  ops::require_same_types(builder, "vjp: y and dy", ops::types_of(ys), dys);
-  ops::Tensors found = autodiff::pull_back(ys, dys, sources.list, true);
+  detail::ops::require_same_types(builder, "vjp: y and dy", detail::ops::types_of(ys), dys);
+  ops::Tensors found = detail::autodiff::pull_back(ys, dys, sources.list, true);
   for (int i = 0; i < found.size(); ++i) {
     if (found[i].has_value()) continue;
-    found[i] = absent.zeros ? ops::full(builder, sources.types[i], 0)
-                            : autodiff::refuse_gradient("vjp", "y", ys[0], {sources.list[i]});
+    found[i] = absent.zeros
+                   ? detail::ops::full(builder, sources.types[i], 0)
+                   : detail::autodiff::refuse_gradient("vjp", "y", ys[0], {sources.list[i]});
   }
   return detail::Dealer{found}.like(x);
 }
@@ -68,16 +70,16 @@ template <TensorStructure Y, TensorStructure X, TensorStructure Dx>
 constexpr auto jvp(const Y& y, const X& x, const Dx& dx, detail::IfAbsent absent = {},
                    Site site = {}) {
   const ops::Tensors ys = detail::tensors_in(y), dxs = detail::tensors_in(dx);
-  ir::Builder& builder = detail::builder_in(ys, "jvp needs a tensor to differentiate");
+  detail::ir::Builder& builder = detail::builder_in(ys, "jvp needs a tensor to differentiate");
   detail::builder_in(dxs, "jvp needs a direction");
   const detail::CallSite call{builder, site};
   const detail::Sources sources{builder, x};
-  ops::require_same_types(builder, "jvp: x and dx", sources.types, dxs);
-  ops::Tensors found = autodiff::push_forward(ys, sources.list, dxs);
+  detail::ops::require_same_types(builder, "jvp: x and dx", sources.types, dxs);
+  ops::Tensors found = detail::autodiff::push_forward(ys, sources.list, dxs);
   for (int i = 0; i < found.size(); ++i) {
     if (found[i].has_value()) continue;
     found[i] = absent.zeros ? ops::zeros_like(ys[i])
-                            : autodiff::refuse_gradient("jvp", "y", ys[i], sources.list);
+                            : detail::autodiff::refuse_gradient("jvp", "y", ys[i], sources.list);
   }
   return detail::Dealer{found}.like(y);
 }
@@ -89,9 +91,10 @@ constexpr auto jacobian(const Y& y, const X& x, detail::IfAbsent absent = {}, Si
   const AnyTensor value(y);
   const detail::Sources source{y.owner(), x};
   const AnyTensor found = absent.zeros ? detail::jacobian_or_zeros(value, source)
-                                       : autodiff::jacobian(value, source.list[0]);
+                                       : detail::autodiff::jacobian(value, source.list[0]);
   return detail::typed_by<detail::jacobian_type, Y, X>(
-      found.has_value() ? found : autodiff::refuse_gradient("jacobian", "y", value, source.list));
+      found.has_value() ? found
+                        : detail::autodiff::refuse_gradient("jacobian", "y", value, source.list));
 }
 
 /// Every second derivative of a scalar by `x`. Its shape is that of `x`, twice.
@@ -101,10 +104,11 @@ constexpr auto hessian(const Loss& loss, const X& x, detail::IfAbsent absent = {
   const detail::CallSite call{loss.owner(), site};
   const AnyTensor value = detail::apply<detail::as_loss>(site, loss);
   const detail::Sources source{loss.owner(), x};
-  AnyTensor slope = autodiff::loss_gradients(value, source.list, false)[0];
+  AnyTensor slope = detail::autodiff::loss_gradients(value, source.list, false)[0];
   if (!slope.has_value()) {
-    slope = absent.zeros ? ops::full(loss.owner(), x.type(), 0)
-                         : autodiff::refuse_gradient("hessian", "the loss", value, source.list);
+    slope = absent.zeros
+                ? detail::ops::full(loss.owner(), x.type(), 0)
+                : detail::autodiff::refuse_gradient("hessian", "the loss", value, source.list);
   }
   return detail::typed_by<detail::jacobian_type, X, X>(detail::jacobian_or_zeros(slope, source));
 }

@@ -21,30 +21,30 @@ concept LiftedOperands = Operand<A> && Operand<B> && (NeedsLifting<A> || NeedsLi
 
 // clang-format off
 template <detail::NeedsLifting X> constexpr auto operator-(X&& x)
-{ return detail::apply<ops::neg>(detail::no_site, static_cast<X&&>(x)); }
+{ return detail::apply<detail::ops::neg>(detail::no_site, static_cast<X&&>(x)); }
 template <detail::NeedsLifting X> constexpr auto operator!(X&& x)
 { return detail::apply<ops::logical_not>(detail::no_site, static_cast<X&&>(x)); }
 
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator+(A&& a, B&& b)
-{ return detail::apply<ops::add>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::add>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator-(A&& a, B&& b)
-{ return detail::apply<ops::sub>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::sub>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator*(A&& a, B&& b)
-{ return detail::apply<ops::mul>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::mul>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator/(A&& a, B&& b)
-{ return detail::apply<ops::div>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::div>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator==(A&& a, B&& b)
-{ return detail::apply<ops::equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator!=(A&& a, B&& b)
-{ return detail::apply<ops::not_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::not_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator<(A&& a, B&& b)
-{ return detail::apply<ops::less>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::less>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator<=(A&& a, B&& b)
-{ return detail::apply<ops::less_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::less_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator>(A&& a, B&& b)
-{ return detail::apply<ops::greater>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::greater>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator>=(A&& a, B&& b)
-{ return detail::apply<ops::greater_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
+{ return detail::apply<detail::ops::greater_equal>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator&(A&& a, B&& b)
 { return detail::apply<ops::logical_and>(detail::no_site, static_cast<A&&>(a), static_cast<B&&>(b)); }
 template <class A, detail::LiftedOperands<A> B> constexpr auto operator|(A&& a, B&& b)
@@ -156,7 +156,7 @@ constexpr auto masked_fill(X&& x, M&& mask, V&& value, Site site = {}) {
 }
 
 template <TensorLike X>
-constexpr auto full_like(X&& x, ops::Literal value, Site site = {}) {
+constexpr auto full_like(X&& x, detail::ops::Literal value, Site site = {}) {
   return detail::apply<ops::full_like>(site, static_cast<X&&>(x), value);
 }
 

@@ -7,6 +7,12 @@
 // during compilation, on stand-ins for its operands: types and graphs share one shape rule.
 namespace graphdsl {
 
+/// A tensor or a number.
+template <class X>
+concept Operand = TensorLike<X> || std::is_arithmetic_v<std::remove_cvref_t<X>>;
+
+namespace detail {
+
 /// The first argument of an `Expr`: `Function(operands..., Constants...)`.
 template <auto Function, auto... Constants>
 struct Operation {
@@ -15,12 +21,6 @@ struct Operation {
     return Function(arguments..., Constants...);
   }
 };
-
-/// A tensor or a number.
-template <class X>
-concept Operand = TensorLike<X> || std::is_arithmetic_v<std::remove_cvref_t<X>>;
-
-namespace detail {
 
 /// Stands for an optional tensor that was left out.
 struct Absent {

@@ -23,9 +23,9 @@ struct Gradients {
   constexpr auto operator[](const V& variable) const {
     const int i = variables.indices.find(variable.index);
     return detail::typed_like<V>(
-        i >= 0
-            ? values[i]
-            : ops::fail(variable, "there is no gradient for the variable '", variable.name(), "'"));
+        i >= 0 ? values[i]
+               : detail::ops::fail(variable, "there is no gradient for the variable '",
+                                   variable.name(), "'"));
   }
 };
 
@@ -64,6 +64,12 @@ constexpr Gradients gradients_of(const AnyTensor& loss, const Parameters& parame
   return gradients;
 }
 
+constexpr ops::Tensors gradients_of(const AnyTensor& loss, const ops::Tensors& tensors) {
+  Vec<autodiff::Source> sources;
+  for (const ir::NodeId node : ops::nodes_in(loss.owner(), tensors)) sources.push({node, -1});
+  return autodiff::loss_gradients(loss, sources);
+}
+
 }  // namespace detail
 
 /// The gradient of a scalar by a tensor or a variable. No path from one to the other is an error.
@@ -86,6 +92,13 @@ template <TensorLike Loss>
 constexpr auto grad(const Loss& loss, const Parameters& parameters, Site site = {}) {
   const detail::CallSite call{loss.owner(), site};
   return detail::gradients_of(detail::apply<detail::as_loss>(site, loss), parameters);
+}
+
+/// The same for a list of tensors. The gradient of one that the loss does not reach is absent.
+template <TensorLike Loss, std::same_as<ops::Tensors> List>
+constexpr List grad(const Loss& loss, const List& tensors, Site site = {}) {
+  const detail::CallSite call{loss.owner(), site};
+  return detail::gradients_of(detail::apply<detail::as_loss>(site, loss), tensors);
 }
 
 }  // namespace graphdsl

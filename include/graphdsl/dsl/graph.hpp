@@ -19,7 +19,7 @@ struct ScopeOptions {
 /// Places and marks what is written while it lives.
 class [[nodiscard]] Scope {
  public:
-  constexpr Scope(ir::Builder& builder, const ir::Scope& scope)
+  constexpr Scope(detail::ir::Builder& builder, const ir::Scope& scope)
       : builder_{builder}, outer_{builder.context.scope} {
     builder.context.scope = builder.program.scopes.push(scope);
   }
@@ -28,14 +28,14 @@ class [[nodiscard]] Scope {
   constexpr ~Scope() { builder_.context.scope = outer_; }
 
  private:
-  ir::Builder& builder_;
+  detail::ir::Builder& builder_;
   int outer_;
 };
 
 /// Data from the host. Each `load` takes the next slice.
 template <class Value = AnyTensor>
 struct InputStream {
-  ir::Builder* builder;
+  detail::ir::Builder* builder;
   int index;
 
   constexpr auto load(Site site = {}) const {
@@ -48,16 +48,16 @@ struct InputStream {
 
 /// Data for the host. Each `store` fills the next slice.
 struct OutputStream {
-  ir::Builder* builder;
+  detail::ir::Builder* builder;
   int index;
 
   constexpr void store(const AnyTensor& x, Site site = {}) const {
     const detail::CallSite call{*builder, site};
     const ir::Program& program = builder->program;
     const ir::Stream stream = program.outputs[index];
-    if (x.builder != builder || ops::type_index(x) != stream.type) {
-      ops::fail(x, "store: the output '", program.text(stream.name), "' is ",
-                program.types[stream.type], " but the value is ", x.type());
+    if (x.builder != builder || detail::ops::type_index(x) != stream.type) {
+      detail::ops::fail(x, "store: the output '", program.text(stream.name), "' is ",
+                        program.types[stream.type], " but the value is ", x.type());
     }
     builder->add(ir::Op::store, 0, {x.node}, builder->pack(ir::Index{index}));
   }
@@ -65,7 +65,7 @@ struct OutputStream {
 
 /// A list of variables, as `minimize` and `grad` take.
 struct Parameters {
-  ir::Builder* builder = nullptr;
+  detail::ir::Builder* builder = nullptr;
   detail::Vec<int> indices;
 
   constexpr Parameters() = default;
@@ -110,7 +110,7 @@ struct Elements {
 /// through it. `g / "h" / 0` declares names that start with "h.0.".
 class Graph {
  public:
-  constexpr explicit Graph(ir::Builder& builder, ir::Span path = {0, 0})
+  constexpr explicit Graph(detail::ir::Builder& builder, ir::Span path = {0, 0})
       : builder_{&builder}, path_{path} {}
 
   constexpr Graph operator/(std::string_view name) const {
@@ -120,7 +120,7 @@ class Graph {
     return *this / detail::message(index);
   }
 
-  constexpr ir::Builder& builder() const { return *builder_; }
+  constexpr detail::ir::Builder& builder() const { return *builder_; }
   /// The module's dotted path. Valid until the next declaration.
   constexpr std::string_view path() const { return builder_->program.text(path_); }
 
@@ -173,7 +173,7 @@ class Graph {
           detail::message("the variable '", builder_->program.text(path), "' is ", type,
                           ", and only floats can be trained or drawn at random; use g.state"));
     } else if (!is_float(type.dtype) && init.kind == Init::full &&
-               !ops::can_hold(type.dtype, init.a)) {
+               !detail::ops::can_hold(type.dtype, init.a)) {
       builder_->fail(detail::message("the variable '", builder_->program.text(path), "' is ", type,
                                      ", which cannot hold its initial value"));
     }
@@ -222,13 +222,13 @@ class Graph {
 
   AnyTensor constant(const detail::HostData auto& value, Site site = {}) const {
     const detail::CallSite call{*builder_, site};
-    return ops::constant_at(*builder_, value.type(), stored(value).where);
+    return detail::ops::constant_at(*builder_, value.type(), stored(value).where);
   }
   template <Element T, i64... Dims>
   constexpr Tensor<T, Dims...> constant(detail::Elements<T> values, Site site = {}) const {
     const detail::CallSite call{*builder_, site};
-    return {detail::Trusted{}, ops::constant_at(*builder_, detail::type_of<T, Dims...>,
-                                                stored({Dims...}, values, site).where)};
+    return {detail::Trusted{}, detail::ops::constant_at(*builder_, detail::type_of<T, Dims...>,
+                                                        stored({Dims...}, values, site).where)};
   }
   /// A constant that a session can read back by name.
   template <Element T, i64... Dims>
@@ -238,15 +238,16 @@ class Graph {
     const Init init = stored({Dims...}, values, site);
     declare(name, detail::type_of<T, Dims...>, ir::Role::constant, init);
     return {detail::Trusted{},
-            ops::constant_at(*builder_, detail::type_of<T, Dims...>, init.where)};
+            detail::ops::constant_at(*builder_, detail::type_of<T, Dims...>, init.where)};
   }
 
-  constexpr AnyTensor full(const TensorType& type, ops::Literal value, Site site = {}) const {
+  constexpr AnyTensor full(const TensorType& type, detail::ops::Literal value,
+                           Site site = {}) const {
     const detail::CallSite call{*builder_, site};
-    return ops::full(*builder_, type, value);
+    return detail::ops::full(*builder_, type, value);
   }
   template <Element T, i64... Dims>
-  constexpr Tensor<T, Dims...> full(ops::Literal value, Site site = {}) const {
+  constexpr Tensor<T, Dims...> full(detail::ops::Literal value, Site site = {}) const {
     return {detail::Trusted{}, full(detail::type_of<T, Dims...>, value, site)};
   }
   template <Element T, i64... Dims>
@@ -312,14 +313,15 @@ class Graph {
       builder_->fail(detail::message("a tensor of shape ", shape, " needs ", shape.size(),
                                      " values but got ", values.count));
     }
-    return {Init::data, 0, 0, ops::add_data(builder_->program, values.first, values.count)};
+    return {Init::data, 0, 0, detail::ops::add_data(builder_->program, values.first, values.count)};
   }
   Init stored(const detail::HostData auto& value) const {
     const auto* bytes = reinterpret_cast<const u8*>(value.data());
-    return {Init::data, 0, 0, ops::add_data(builder_->program, bytes, value.type().bytes())};
+    return {Init::data, 0, 0,
+            detail::ops::add_data(builder_->program, bytes, value.type().bytes())};
   }
 
-  ir::Builder* builder_;
+  detail::ir::Builder* builder_;
   ir::Span path_;
 };
 

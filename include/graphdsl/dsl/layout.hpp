@@ -77,14 +77,14 @@ constexpr auto roll(X&& x, Site site = {}) {
 
 /// `Amounts` are before and after for the last axis, then for the one before it, and so on.
 template <i64... Amounts, TensorLike X>
-constexpr auto pad(X&& x, ops::Literal value = {}, Site site = {}) {
+constexpr auto pad(X&& x, detail::ops::Literal value = {}, Site site = {}) {
   return detail::apply<ops::pad, Shape{Amounts...}, PadMode::constant>(site, static_cast<X&&>(x),
                                                                        value);
 }
 template <PadMode Mode, i64... Amounts, TensorLike X>
 constexpr auto pad(X&& x, Site site = {}) {
   return detail::apply<ops::pad, Shape{Amounts...}, Mode>(site, static_cast<X&&>(x),
-                                                          ops::Literal{});
+                                                          detail::ops::Literal{});
 }
 
 template <i64 Diagonal = 0, TensorLike X>

@@ -82,8 +82,8 @@ template <i64 Axis, i64... Sizes, TensorLike X>
 constexpr auto split(const X& x, Site site = {}) {
   static_assert(sizeof...(Sizes) > 0, "graphdsl: split takes an axis and then each piece's size");
   return [&]<i64... Piece>(std::integer_sequence<i64, Piece...>) {
-    return std::tuple{
-        detail::plain(detail::apply<ops::split_piece, Axis, Shape{Sizes...}, Piece>(site, x))...};
+    return std::tuple{detail::plain(
+        detail::apply<detail::ops::split_piece, Axis, Shape{Sizes...}, Piece>(site, x))...};
   }(std::make_integer_sequence<i64, sizeof...(Sizes)>{});
 }
 
@@ -93,7 +93,7 @@ constexpr auto chunk(const X& x, Site site = {}) {
   static_assert(Count > 0, "graphdsl: chunk takes an axis and then a positive number of pieces");
   return [&]<i64... Piece>(std::integer_sequence<i64, Piece...>) {
     return std::array{
-        detail::plain(detail::apply<ops::chunk_piece, Axis, Count, Piece>(site, x))...};
+        detail::plain(detail::apply<detail::ops::chunk_piece, Axis, Count, Piece>(site, x))...};
   }(std::make_integer_sequence<i64, Count>{});
 }
 

@@ -54,12 +54,12 @@ constexpr auto all(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
 /// The position, as i64, of the first largest element. Several axes count as one, flattened.
 template <i64... Axes, TensorLike X, bool Keeps = false>
 constexpr auto argmax(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
-  return detail::apply<ops::argmax_over, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+  return detail::apply<ops::argmax, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
 }
 
 template <i64... Axes, TensorLike X, bool Keeps = false>
 constexpr auto argmin(X&& x, KeepDim<Keeps> = {}, Site site = {}) {
-  return detail::apply<ops::argmin_over, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
+  return detail::apply<ops::argmin, Shape{Axes...}, Keeps>(site, static_cast<X&&>(x));
 }
 
 template <i64... Axes, TensorLike X>

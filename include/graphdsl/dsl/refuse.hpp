@@ -7,6 +7,8 @@
 // compilers do print template arguments, and strings in them whole if they are short.
 namespace graphdsl {
 
+/// Not for users. It is outside `detail` because its name is printed before each piece of a
+/// message.
 template <std::size_t Size>
 struct Says {
   char text[Size];

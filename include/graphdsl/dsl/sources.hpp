@@ -6,15 +6,37 @@
 // Patterns and random draws. A draw depends on the session's seed and on how many came before it,
 // so it is new on each run and the same on every executor.
 namespace graphdsl {
+namespace ops {
+
+constexpr AnyTensor arange(const Graph& g, DType dtype, i64 start, i64 end, i64 step = 1,
+                           Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return detail::ops::arange(g.builder(), dtype, start, end, step);
+}
+
+constexpr AnyTensor eye(const Graph& g, DType dtype, i64 rows, i64 columns, Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return detail::ops::eye(g.builder(), dtype, rows, columns);
+}
+
+constexpr AnyTensor rand(const Graph& g, DType dtype, const Shape& shape, Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return detail::ops::rand(g.builder(), shape, dtype);
+}
+
+constexpr AnyTensor randn(const Graph& g, DType dtype, const Shape& shape, Site site = {}) {
+  const detail::CallSite call{g.builder(), site};
+  return detail::ops::randn(g.builder(), shape, dtype);
+}
+
+}  // namespace ops
 
 /// Start, Start + Step, ... up to but not including End.
 template <Element T, i64 Start, i64 End, i64 Step = 1>
 constexpr auto arange(const Graph& g, Site site = {}) {
   constexpr i64 span = Step > 0 ? End - Start : Start - End, stride = Step > 0 ? Step : -Step;
   constexpr i64 count = span > 0 && stride > 0 ? detail::ceil_div(span, stride) : 0;
-  const detail::CallSite call{g.builder(), site};
-  return Tensor<T, count>{detail::Trusted{},
-                          ops::arange(g.builder(), dtype_of<T>, Start, End, Step)};
+  return Tensor<T, count>{detail::Trusted{}, ops::arange(g, dtype_of<T>, Start, End, Step, site)};
 }
 template <Element T, i64 End>
 constexpr auto arange(const Graph& g, Site site = {}) {
@@ -23,22 +45,19 @@ constexpr auto arange(const Graph& g, Site site = {}) {
 
 template <Element T, i64 Rows, i64 Columns = Rows>
 constexpr Tensor<T, Rows, Columns> eye(const Graph& g, Site site = {}) {
-  const detail::CallSite call{g.builder(), site};
-  return {detail::Trusted{}, ops::eye(g.builder(), dtype_of<T>, Rows, Columns)};
+  return {detail::Trusted{}, ops::eye(g, dtype_of<T>, Rows, Columns, site)};
 }
 
 /// Uniform in [0, 1).
 template <FloatElement T, i64... Dims>
 constexpr Tensor<T, Dims...> rand(const Graph& g, Site site = {}) {
-  const detail::CallSite call{g.builder(), site};
-  return {detail::Trusted{}, ops::rand(g.builder(), {Dims...}, dtype_of<T>)};
+  return {detail::Trusted{}, ops::rand(g, dtype_of<T>, {Dims...}, site)};
 }
 
 /// Standard normal.
 template <FloatElement T, i64... Dims>
 constexpr Tensor<T, Dims...> randn(const Graph& g, Site site = {}) {
-  const detail::CallSite call{g.builder(), site};
-  return {detail::Trusted{}, ops::randn(g.builder(), {Dims...}, dtype_of<T>)};
+  return {detail::Trusted{}, ops::randn(g, dtype_of<T>, {Dims...}, site)};
 }
 
 template <TensorLike X>

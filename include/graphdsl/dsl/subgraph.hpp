@@ -122,7 +122,7 @@ class Subgraph<Result(Arguments...)> {
   /// Calls it, and keeps the record for a backward subgraph.
   constexpr Call<Result> record(const detail::Untyped<Arguments>&... arguments,
                                 Site site = {}) const {
-    const ops::Ran ran = subgraph_.call(ops::Tensors{arguments...}, site);
+    const detail::ops::Ran ran = subgraph_.call(ops::Tensors{arguments...}, site);
     return {detail::Dealer{ran.results}.like(like_), ran.node};
   }
 

@@ -79,7 +79,7 @@ class Tensor<detail::Invalid> : public AnyTensor {
   using element_type = detail::Invalid;
   using tensor_type = Tensor;
 
-  constexpr explicit Tensor(ir::Builder& owner) : AnyTensor{owner, 0} { owner.abandon(); }
+  constexpr explicit Tensor(detail::ir::Builder& owner) : AnyTensor{owner, 0} { owner.abandon(); }
   template <class T, i64... Dims>
   constexpr operator Tensor<T, Dims...>() const {
     return {detail::Trusted{}, *this};
@@ -89,16 +89,17 @@ class Tensor<detail::Invalid> : public AnyTensor {
 /// Mutable state that lasts from run to run. It reads as its latest value.
 class AnyVariable {
  public:
-  ir::Builder* builder = nullptr;
+  detail::ir::Builder* builder = nullptr;
   int index = 0;
 
   constexpr AnyVariable() = default;
-  constexpr AnyVariable(ir::Builder& owner, int variable) : builder{&owner}, index{variable} {}
+  constexpr AnyVariable(detail::ir::Builder& owner, int variable)
+      : builder{&owner}, index{variable} {}
   constexpr AnyVariable(const AnyVariable&) = default;
   /// Use `assign` to change a variable's value.
   AnyVariable& operator=(const AnyVariable&) = delete;
 
-  constexpr ir::Builder& owner() const {
+  constexpr detail::ir::Builder& owner() const {
     return builder != nullptr ? *builder
                               : throw GraphError{"a variable is used before it is declared"};
   }
@@ -117,9 +118,9 @@ class AnyVariable {
   constexpr void assign(const AnyTensor& value, Site site = {}) const {
     const detail::CallSite call{owner(), site};
     if (value.builder != builder ||
-        ops::type_index(value) != builder->program.variables[index].type) {
-      ops::fail(value, "assign: the variable '", name(), "' is ", type(), " but the value is ",
-                value.type());
+        detail::ops::type_index(value) != builder->program.variables[index].type) {
+      detail::ops::fail(value, "assign: the variable '", name(), "' is ", type(),
+                        " but the value is ", value.type());
     }
     builder->assign(index, value.node);
   }
@@ -164,8 +165,9 @@ template <Element T, i64... Dims>
 constexpr Tensor<T, Dims...> as(const AnyTensor& x, Site site = {}) {
   const detail::CallSite call{x.owner(), site};
   constexpr TensorType wanted = detail::type_of<T, Dims...>;
-  return {detail::Trusted{},
-          x.type() == wanted ? x : ops::fail(x, "as: expected ", wanted, " but got ", x.type())};
+  return {detail::Trusted{}, x.type() == wanted ? x
+                                                : detail::ops::fail(x, "as: expected ", wanted,
+                                                                    " but got ", x.type())};
 }
 
 }  // namespace graphdsl

@@ -153,11 +153,4 @@ class Source {
 };
 
 }  // namespace detail
-
-/// The whole of a small file that comes with a model, such as its configuration or vocabulary.
-inline std::string read_text(const std::filesystem::path& path) {
-  const detail::Source source{path};
-  return source.text(0, source.size());
-}
-
 }  // namespace graphdsl::io

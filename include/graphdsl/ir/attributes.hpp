@@ -4,7 +4,7 @@
 
 // The attributes of ops. Every field is 8 bytes, so that a program keeps them all in one pool of
 // words and compares them as words.
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 struct Index {
   i64 index;
@@ -17,7 +17,7 @@ struct Fill {
 
   template <class T>
   constexpr T as() const {
-    return FloatElement<T> ? detail::convert<T>(real) : detail::convert<T>(integer);
+    return FloatElement<T> ? convert<T>(real) : convert<T>(integer);
   }
 };
 
@@ -122,4 +122,4 @@ struct Pullback {
   i64 wanted;
 };
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

@@ -3,7 +3,7 @@
 #include <graphdsl/ir/builder.hpp>
 #include <graphdsl/ir/node_map.hpp>
 
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 /// A finished body, and what it takes after its declared parameters.
 struct Closure {
@@ -56,7 +56,7 @@ class BodyWriter : public Builder::Importer {
  public:
   constexpr BodyWriter(Builder& builder, std::string_view name)
       : builder_{builder}, outer_body_{builder.context.body}, outer_importer_{builder.importer} {
-    closure_.body = builder.add_body(detail::message(name, ":", builder.program.bodies.size()));
+    closure_.body = builder.add_body(message(name, ":", builder.program.bodies.size()));
     builder.assigned_in.resize(closure_.body + 1);
     builder.context.body = closure_.body, builder.importer = this;
   }
@@ -139,7 +139,7 @@ constexpr int result_type(Builder& builder, Op op, Span attributes, int i) {
   if (i < loop.carried) return program[result].type;
   const TensorType each = program.type(result);
   if (each.shape.count == max_rank)
-    return builder.fail(detail::message("a loop cannot stack ", each, ": it has too many axes"));
+    return builder.fail(message("a loop cannot stack ", each, ": it has too many axes"));
   return builder.intern({each.dtype, each.shape.inserted(0, loop.count)});
 }
 
@@ -161,4 +161,4 @@ constexpr bool result_follows(const Program& program, NodeId id, int i) {
          program.operand(at, 0) == id && program.index(at) == i;
 }
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

@@ -5,14 +5,14 @@
 #include <initializer_list>
 #include <type_traits>
 
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 /// What new nodes inherit.
 struct Context {
   int body = 0;
   int scope = 0;
   Phase phase = Phase::forward;
-  Site site = detail::no_site;
+  Site site = no_site;
 };
 
 /// A body that gives the gradients of another. Calls that ask for the same ones share it.
@@ -64,7 +64,7 @@ class Builder {
     if (failed_) return 0;
     error_ << reason << detail::where(context.site);
     if (!std::is_constant_evaluated()) {
-      const detail::Text thrown = static_cast<detail::Text&&>(error_);
+      const Text thrown = static_cast<Text&&>(error_);
       throw GraphError{thrown};
     }
     failed_ = true;
@@ -73,14 +73,13 @@ class Builder {
   /// Fails with no message, after an error that the compiler has reported already.
   constexpr void abandon() { failed_ = true; }
   constexpr bool failed() const { return failed_; }
-  constexpr const detail::Text& error() const { return error_; }
+  constexpr const Text& error() const { return error_; }
 
   constexpr int intern(const TensorType& type) {
     const int slot = find_slot(type);
     if (type_slots_[slot] >= 0) return type_slots_[slot];
     if (!type.shape.is_valid()) {
-      return fail(
-          detail::message("the shape ", type.shape, " has a negative extent or is too large"));
+      return fail(message("the shape ", type.shape, " has a negative extent or is too large"));
     }
     const int added = type_slots_[slot] = program.types.push(type);
     if (2 * added >= type_slots_.size()) index_types();
@@ -95,7 +94,7 @@ class Builder {
   /// `name` under the dotted path `prefix`.
   constexpr Span add_path(Span prefix, std::string_view name) {
     if (prefix.count == 0 || name.empty()) return name.empty() ? prefix : add_text(name);
-    detail::Text path;
+    Text path;
     return add_text(path << program.text(prefix) << "." << name);
   }
 
@@ -229,7 +228,7 @@ class Builder {
   NodeId reads_valid_from_ = 1;
   NodeId unsited_ = 0;
   bool failed_ = false;
-  detail::Text error_;
+  Text error_;
 };
 
 /// Puts the builder's context back as it was, at the end of a block.
@@ -245,4 +244,4 @@ class ContextGuard {
   Context saved_;
 };
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

@@ -4,7 +4,7 @@
 
 // Turns a program made during constant evaluation into a constant. Memory allocated there cannot
 // outlive the evaluation, so the program is copied into arrays, which a constant Program borrows.
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 struct Sizes {
   int nodes, bodies, body_ids, variables, inputs, outputs, types, scopes, extensions, operands,
@@ -39,7 +39,7 @@ struct Verdict {
   constexpr Verdict() = default;
   constexpr explicit Verdict(std::string_view why) : failed{true} {
     length = static_cast<int>(why.size() < sizeof reason ? why.size() : sizeof reason);
-    detail::copy_elements(why.data(), length, reason);
+    copy_elements(why.data(), length, reason);
   }
   static constexpr Verdict of(const Builder& builder) {
     return builder.failed() ? Verdict{builder.error()} : Verdict{};
@@ -75,7 +75,7 @@ struct Storage {
     s.used = sizes_of(p), s.verdict = outcome, s.options = p.options;
     if (!Room.holds(s.used)) return s;
     const auto copy = [](const auto& from, auto* to) {
-      detail::copy_elements(from.data(), from.size(), to);
+      copy_elements(from.data(), from.size(), to);
     };
     copy(p.nodes, s.nodes), copy(p.variables, s.variables), copy(p.inputs, s.inputs);
     copy(p.outputs, s.outputs), copy(p.types, s.types), copy(p.scopes, s.scopes);
@@ -161,4 +161,4 @@ inline constexpr auto trimmed = Storage<cooked<Recipe>.used>::of(Draft<Recipe>::
 template <class Recipe>
 inline constexpr const Program& frozen = view_of<trimmed<Recipe>>;
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

@@ -2,7 +2,7 @@
 
 #include <graphdsl/ir/program.hpp>
 
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 /// A number for each of a few nodes, where an array over the whole program would cost too much.
 /// Any other index serves as a key too.
@@ -45,4 +45,4 @@ class NodeMap {
   int used_ = 0;
 };
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 /// What a node computes. Each entry gives its (operands) and {attributes}, from attributes.hpp.
 /// Extents that attributes leave open are those of the node's type. Any extent may be zero.
@@ -131,4 +131,4 @@ static_assert(sizeof(op_names) == op_count * sizeof(const char*));
 
 constexpr std::string_view name_of(Op op) { return op_names[static_cast<int>(op)]; }
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

@@ -31,7 +31,7 @@ struct Options {
   bool shard = true;  ///< If false, the `ipu` and `stage` of scopes are ignored.
   /// If false, the program is that of one replica, for an executor that runs collectives itself.
   bool unroll_replicas = true;
-  bool verify = false;  ///< Checks the finished graph with `ir::first_fault`.
+  bool verify = false;  ///< Checks that the finished graph is well formed.
 };
 
 /// Which of the values that a run stores to an output reach the host.

@@ -11,14 +11,12 @@
 
 namespace graphdsl {
 class AnyTensor;
-namespace ops {
+namespace detail::ops {
 struct Backward;
 }
 }  // namespace graphdsl
 
-namespace graphdsl::ir {
-
-using detail::Vec;
+namespace graphdsl::detail::ir {
 
 /// An index into Program::nodes.
 using NodeId = int;
@@ -164,8 +162,8 @@ struct Program {
   template <class Attributes>
   constexpr Attributes attributes(NodeId id, int skip = 0) const {
     Words<Attributes> copy{};
-    detail::copy_elements(attribute_pool.data() + nodes.data()[id].attributes.first + skip,
-                          sizeof(Attributes) / sizeof(i64), copy.words);
+    copy_elements(attribute_pool.data() + nodes.data()[id].attributes.first + skip,
+                  sizeof(Attributes) / sizeof(i64), copy.words);
     return std::bit_cast<Attributes>(copy);
   }
   /// The first attribute of an op with {Index}, {Axis} or {Loop}.
@@ -205,5 +203,24 @@ struct Program {
     return found;
   }
 };
+
+}  // namespace graphdsl::detail::ir
+
+// What an executor reads. These names are stable; the rest of detail::ir is not.
+namespace graphdsl::ir {
+
+using detail::Vec;
+using detail::ir::Program, detail::ir::Node, detail::ir::NodeId, detail::ir::Op, detail::ir::Phase,
+    detail::ir::Role, detail::ir::Span, detail::ir::Scope, detail::ir::Body, detail::ir::Variable,
+    detail::ir::Stream, detail::ir::Operands, detail::ir::Buffer, detail::ir::Extension;
+
+using detail::ir::Index, detail::ir::Fill, detail::ir::Data, detail::ir::Check, detail::ir::Axis,
+    detail::ir::Axes, detail::ir::Permutation, detail::ir::Stride, detail::ir::Transposes,
+    detail::ir::Window, detail::ir::Loop, detail::ir::Branches, detail::ir::AllReduce,
+    detail::ir::Normalization, detail::ir::Gelu, detail::ir::Attention, detail::ir::Pullback;
+
+using detail::ir::name_of, detail::ir::is_elementwise, detail::ir::is_reduction,
+    detail::ir::is_effect, detail::ir::is_control_flow, detail::ir::is_collective,
+    detail::ir::is_composite, detail::ir::has_results, detail::ir::has_value;
 
 }  // namespace graphdsl::ir

@@ -3,14 +3,14 @@
 #include <graphdsl/ir/program.hpp>
 
 // Checks what executors take on trust, so that a fault in a pass is named rather than run.
-namespace graphdsl::ir {
+namespace graphdsl::detail::ir {
 
 class Verifier {
  public:
   constexpr explicit Verifier(const Program& program)
       : program_{program}, defined_in_(program.nodes.size(), -1) {}
 
-  constexpr detail::Text run() && {
+  constexpr Text run() && {
     for (int body = 0; body < program_.bodies.size(); ++body)
       if (!check_structure(body)) return fault_;
     for (const Body& body : program_.bodies) {
@@ -219,7 +219,7 @@ class Verifier {
     }
     switch (op) {
       case Op::reshape: return shape.size() == y.shape.size();
-      case Op::broadcast: return detail::broadcast_with(shape, y.shape) && shape == y.shape;
+      case Op::broadcast: return broadcast_with(shape, y.shape) && shape == y.shape;
       case Op::permute:
         for (int axis = 0; axis < shape.count; ++axis)
           shape[axis] = x.shape[program_.attributes<Permutation>(id).source[axis]];
@@ -251,7 +251,7 @@ class Verifier {
     Shape shape;
     for (int i = 0; i < count; ++i) {
       const DType wanted = op == Op::where && i == 0 ? DType::boolean : dtype;
-      if (operand(id, i).dtype != wanted || !detail::broadcast_with(shape, operand(id, i).shape))
+      if (operand(id, i).dtype != wanted || !broadcast_with(shape, operand(id, i).shape))
         return false;
     }
     const bool compares = op >= Op::equal && op <= Op::less_equal;
@@ -270,10 +270,10 @@ class Verifier {
 
   const Program& program_;
   Vec<int> defined_in_;
-  detail::Text fault_;
+  Text fault_;
 };
 
 /// What is wrong with the order, the references or the types of a program. Empty if nothing is.
-constexpr detail::Text first_fault(const Program& program) { return Verifier{program}.run(); }
+constexpr Text first_fault(const Program& program) { return Verifier{program}.run(); }
 
-}  // namespace graphdsl::ir
+}  // namespace graphdsl::detail::ir

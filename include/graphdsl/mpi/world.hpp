@@ -9,12 +9,14 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <graphdsl/ir/options.hpp>
+#include <graphdsl/ir/program.hpp>
 #include <graphdsl/runtime/batches.hpp>
 
 namespace graphdsl::mpi {
 namespace detail {
 
+namespace ir = graphdsl::detail::ir;
+namespace ops = graphdsl::detail::ops;
 using namespace graphdsl::detail;
 
 /// The ranks' own channel. Before anything that they do together they compare what it is, so a

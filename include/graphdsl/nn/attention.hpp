@@ -98,7 +98,8 @@ class MultiheadAttention : public Module {
   template <TensorLike X>
   constexpr auto operator()(const X& x, const AttentionMasks& masks = {}, Site site = {}) const {
     const Call call = enter(site);
-    const auto [q, k, v] = chunk<-1, 3>(linear(x, in_proj_weight, IfDeclared{&in_proj_bias}));
+    const auto [q, k, v] =
+        chunk<-1, 3>(linear(x, in_proj_weight, detail::IfDeclared{&in_proj_bias}));
     return attend<decltype(q)>(q, k, v, masks);
   }
 

@@ -2,11 +2,11 @@
 
 #include <graphdsl/nn/linear.hpp>
 
-namespace graphdsl::nn {
+namespace graphdsl::detail {
 
 /// Use it by the names below, as in `Conv2d<3, 16, 3, gd::Conv{.padding = 1}>`.
 template <bool Transposed, int Axes, i64 In, i64 Out, PerAxis Kernel, Conv Form, FloatElement T>
-class Convolution : public Module {
+class Convolution : public nn::Module {
   static_assert(Kernel.fits(Axes), "graphdsl: a kernel is one number, or one for each axis");
   static_assert(Form.groups > 0 && In % Form.groups == 0 && Out % Form.groups == 0,
                 "graphdsl: the groups of a convolution must divide its channels, in and out");
@@ -23,7 +23,7 @@ class Convolution : public Module {
   Weight weight;
   Variable<T, Out> bias;
 
-  constexpr Convolution(const Graph& g, const AffineOptions& options = {}, Site site = {})
+  constexpr Convolution(const Graph& g, const nn::AffineOptions& options = {}, Site site = {})
       : Module{g},
         weight{variable<Weight>("weight", options.weight_init.value_or(initial), site)},
         bias{variable<decltype(bias)>("bias", options.bias_init.value_or(initial), site,
@@ -36,18 +36,22 @@ class Convolution : public Module {
   }
 };
 
-template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
-using Conv1d = Convolution<false, 1, In, Out, Kernel, Form, T>;
-template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
-using Conv2d = Convolution<false, 2, In, Out, Kernel, Form, T>;
-template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
-using Conv3d = Convolution<false, 3, In, Out, Kernel, Form, T>;
+}  // namespace graphdsl::detail
+
+namespace graphdsl::nn {
 
 template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
-using ConvTranspose1d = Convolution<true, 1, In, Out, Kernel, Form, T>;
+using Conv1d = detail::Convolution<false, 1, In, Out, Kernel, Form, T>;
 template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
-using ConvTranspose2d = Convolution<true, 2, In, Out, Kernel, Form, T>;
+using Conv2d = detail::Convolution<false, 2, In, Out, Kernel, Form, T>;
 template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
-using ConvTranspose3d = Convolution<true, 3, In, Out, Kernel, Form, T>;
+using Conv3d = detail::Convolution<false, 3, In, Out, Kernel, Form, T>;
+
+template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
+using ConvTranspose1d = detail::Convolution<true, 1, In, Out, Kernel, Form, T>;
+template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
+using ConvTranspose2d = detail::Convolution<true, 2, In, Out, Kernel, Form, T>;
+template <i64 In, i64 Out, PerAxis Kernel, Conv Form = Conv{}, FloatElement T = f32>
+using ConvTranspose3d = detail::Convolution<true, 3, In, Out, Kernel, Form, T>;
 
 }  // namespace graphdsl::nn

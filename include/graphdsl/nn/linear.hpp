@@ -15,7 +15,7 @@ struct AffineOptions {
 /// x weight^T + bias, over the last axis of x.
 template <i64 In, i64 Out, FloatElement T = f32>
 class Linear : public Module {
-  static constexpr Init initial = uniform_by_fan_in(In);
+  static constexpr Init initial = detail::uniform_by_fan_in(In);
 
  public:
   Variable<T, Out, In> weight;
@@ -29,7 +29,7 @@ class Linear : public Module {
 
   template <TensorLike X>
   constexpr auto operator()(const X& x, Site site = {}) const {
-    return enter(site).result(linear(x, weight, IfDeclared{&bias}));
+    return enter(site).result(linear(x, weight, detail::IfDeclared{&bias}));
   }
 };
 

@@ -5,7 +5,7 @@
 #include <graphdsl/dsl/operations.hpp>
 #include <utility>
 
-namespace graphdsl::nn {
+namespace graphdsl::detail {
 
 /// A variable that its layer may have left undeclared, such as a bias. Ops take it where they take
 /// an optional tensor.
@@ -16,6 +16,16 @@ struct IfDeclared {
     return variable != nullptr && variable->builder != nullptr ? AnyTensor(*variable) : AnyTensor{};
   }
 };
+
+/// PyTorch's initial values for the weights and biases of most layers.
+constexpr Init uniform_by_fan_in(i64 fan_in) {
+  const f64 bound = fan_in > 0 ? 1 / square_root(static_cast<f64>(fan_in)) : 0;
+  return init::uniform(-bound, bound);
+}
+
+}  // namespace graphdsl::detail
+
+namespace graphdsl::nn {
 
 /// A base for layers, yours too. It keeps the layer's place in the graph.
 class Module {
@@ -53,12 +63,6 @@ class Module {
  private:
   Graph graph_;
 };
-
-/// PyTorch's initial values for the weights and biases of most layers.
-constexpr Init uniform_by_fan_in(i64 fan_in) {
-  const f64 bound = fan_in > 0 ? 1 / detail::square_root(static_cast<f64>(fan_in)) : 0;
-  return init::uniform(-bound, bound);
-}
 
 /// `Count` layers of one type, named 0, 1, ... under the module. Calling it calls each in turn.
 template <class Layer, std::size_t Count>

@@ -40,7 +40,8 @@ class LayerNorm : public Module {
   template <TensorLike X>
   constexpr auto operator()(const X& x, Site site = {}) const {
     return enter(site).result(layer_norm(detail::apply<detail::with_features, -1, Width>(site, x),
-                                         IfDeclared{&weight}, IfDeclared{&bias}, eps_));
+                                         detail::IfDeclared{&weight}, detail::IfDeclared{&bias},
+                                         eps_));
   }
 
  private:
@@ -66,7 +67,7 @@ class RMSNorm : public Module {
   template <TensorLike X>
   constexpr auto operator()(const X& x, Site site = {}) const {
     return enter(site).result(rms_norm(detail::apply<detail::with_features, -1, Width>(site, x),
-                                       IfDeclared{&weight}, eps_));
+                                       detail::IfDeclared{&weight}, eps_));
   }
 
  private:
@@ -94,7 +95,7 @@ class GroupNorm : public Module {
   constexpr auto operator()(const X& x, Site site = {}) const {
     return enter(site).result(
         group_norm<Groups>(detail::apply<detail::with_features, 1, Channels>(site, x),
-                           IfDeclared{&weight}, IfDeclared{&bias}, eps_));
+                           detail::IfDeclared{&weight}, detail::IfDeclared{&bias}, eps_));
   }
 
  private:
@@ -131,13 +132,14 @@ class BatchNorm : public Module {
   constexpr auto operator()(const X& x, Site site = {}) const {
     const Call call = enter(site);
     const auto evaluate = [&] {
-      return call.result(batch_norm(x, running_mean, running_var, IfDeclared{&weight},
-                                    IfDeclared{&bias}, options_.eps));
+      return call.result(batch_norm(x, running_mean, running_var, detail::IfDeclared{&weight},
+                                    detail::IfDeclared{&bias}, options_.eps));
     };
     using Result = decltype(evaluate());
     if (!graph().training() || std::is_same_v<Result, detail::InvalidTensor>) return evaluate();
-    const auto batch = ops::normalize_batch(detail::with_features(x, 1, Channels),
-                                            IfDeclared{&weight}, IfDeclared{&bias}, options_.eps);
+    const auto batch = detail::ops::normalize_batch(detail::with_features(x, 1, Channels),
+                                                    detail::IfDeclared{&weight},
+                                                    detail::IfDeclared{&bias}, options_.eps);
     track(running_mean, batch.mean);
     track(running_var, batch.variance);
     num_batches_tracked.assign(num_batches_tracked + 1);
@@ -146,7 +148,7 @@ class BatchNorm : public Module {
 
  private:
   constexpr void track(const AnyVariable& running, const AnyTensor& seen) const {
-    const AnyTensor old = ops::widen(running);
+    const AnyTensor old = detail::ops::widen(running);
     running.assign(ops::cast(old + (seen - old) * options_.momentum, dtype_of<T>));
   }
 

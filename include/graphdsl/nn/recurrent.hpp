@@ -9,9 +9,13 @@ struct CellOptions {
   bool bias = true;
 };
 
+}  // namespace graphdsl::nn
+
+namespace graphdsl::detail {
+
 /// The variables of a recurrent cell, whose gates lie one after another along the first axis.
 template <i64 Gates, i64 In, i64 Hidden, FloatElement T>
-class GatedCell : public Module {
+class GatedCell : public nn::Module {
   static constexpr Init initial = uniform_by_fan_in(Hidden);
 
  public:
@@ -20,7 +24,7 @@ class GatedCell : public Module {
   Variable<T, Gates * Hidden> bias_ih;
   Variable<T, Gates * Hidden> bias_hh;
 
-  constexpr GatedCell(const Graph& g, const CellOptions& options = {}, Site site = {})
+  constexpr GatedCell(const Graph& g, const nn::CellOptions& options = {}, Site site = {})
       : Module{g},
         weight_ih{variable<decltype(weight_ih)>("weight_ih", initial, site)},
         weight_hh{variable<decltype(weight_hh)>("weight_hh", initial, site)},
@@ -36,11 +40,15 @@ class GatedCell : public Module {
   }
 };
 
+}  // namespace graphdsl::detail
+
+namespace graphdsl::nn {
+
 /// One step gives the next hidden and cell states: `std::tie(h, c) = cell(x, h, c)`.
 template <i64 In, i64 Hidden, FloatElement T = f32>
-class LSTMCell : public GatedCell<4, In, Hidden, T> {
+class LSTMCell : public detail::GatedCell<4, In, Hidden, T> {
  public:
-  using GatedCell<4, In, Hidden, T>::GatedCell;
+  using detail::GatedCell<4, In, Hidden, T>::GatedCell;
 
   template <TensorLike X, TensorLike H, TensorLike C>
   constexpr auto operator()(const X& x, const H& h, const C& c, Site site = {}) const {
@@ -57,9 +65,9 @@ class LSTMCell : public GatedCell<4, In, Hidden, T> {
 
 /// One step gives the next hidden state: `h = cell(x, h)`.
 template <i64 In, i64 Hidden, FloatElement T = f32>
-class GRUCell : public GatedCell<3, In, Hidden, T> {
+class GRUCell : public detail::GatedCell<3, In, Hidden, T> {
  public:
-  using GatedCell<3, In, Hidden, T>::GatedCell;
+  using detail::GatedCell<3, In, Hidden, T>::GatedCell;
 
   template <TensorLike X, TensorLike H>
   constexpr auto operator()(const X& x, const H& h, Site site = {}) const {

@@ -7,7 +7,7 @@ namespace graphdsl {
 
 enum class GeluForm : u8 { erf, tanh };
 
-namespace ops {
+namespace detail::ops {
 
 constexpr AnyTensor gelu(const AnyTensor& x, GeluForm form = GeluForm::erf) {
   require_float("gelu", x);
@@ -61,5 +61,5 @@ struct Gelu {
 };
 
 }  // namespace rules
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

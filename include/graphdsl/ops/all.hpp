@@ -1,7 +1,64 @@
 #pragma once
 
-// Every op on AnyTensor. The typed operations include this first, so that argument-dependent
-// lookup never leads an op to its own typed wrapper.
 #include <graphdsl/ops/arrange.hpp>
 #include <graphdsl/ops/losses.hpp>
 #include <graphdsl/ops/rules.hpp>
+
+// Every op on AnyTensor. The typed operations include this first, so that argument-dependent
+// lookup never leads an op to its own typed wrapper.
+//
+// These are the ops that users may call, with a typed op's template arguments as their last ones.
+namespace graphdsl::ops {
+
+// Element-wise.
+using detail::ops::abs, detail::ops::cast, detail::ops::ceil, detail::ops::clamp,
+    detail::ops::clamp_max, detail::ops::clamp_min, detail::ops::cos, detail::ops::detach,
+    detail::ops::elu, detail::ops::erf, detail::ops::exp, detail::ops::expm1, detail::ops::floor,
+    detail::ops::gelu, detail::ops::isfinite, detail::ops::isinf, detail::ops::isnan,
+    detail::ops::leaky_relu, detail::ops::log, detail::ops::log10, detail::ops::log1p,
+    detail::ops::log2, detail::ops::logical_and, detail::ops::logical_not, detail::ops::logical_or,
+    detail::ops::logical_xor, detail::ops::logsigmoid, detail::ops::masked_fill,
+    detail::ops::maximum, detail::ops::minimum, detail::ops::pow, detail::ops::reciprocal,
+    detail::ops::relu, detail::ops::round, detail::ops::rsqrt, detail::ops::sigmoid,
+    detail::ops::sign, detail::ops::silu, detail::ops::sin, detail::ops::softplus,
+    detail::ops::sqrt, detail::ops::square, detail::ops::tan, detail::ops::tanh, detail::ops::trunc,
+    detail::ops::where;
+
+// Reductions.
+using detail::ops::all, detail::ops::any, detail::ops::argmax, detail::ops::argmin,
+    detail::ops::cumsum, detail::ops::log_softmax, detail::ops::logsumexp, detail::ops::max,
+    detail::ops::mean, detail::ops::min, detail::ops::norm, detail::ops::normalize,
+    detail::ops::prod, detail::ops::softmax, detail::ops::stddev, detail::ops::sum,
+    detail::ops::var;
+
+// Shapes.
+using detail::ops::broadcast_to, detail::ops::concat, detail::ops::flatten, detail::ops::flip,
+    detail::ops::pad, detail::ops::permute, detail::ops::repeat_interleave, detail::ops::reshape,
+    detail::ops::roll, detail::ops::select, detail::ops::slice, detail::ops::squeeze,
+    detail::ops::stack, detail::ops::tile, detail::ops::transpose, detail::ops::tril,
+    detail::ops::triu, detail::ops::unsqueeze;
+
+// Indexing.
+using detail::ops::embedding, detail::ops::gather, detail::ops::index_add,
+    detail::ops::index_select, detail::ops::one_hot, detail::ops::scatter_add,
+    detail::ops::slice_at, detail::ops::update_slice;
+
+// Constants and random draws.
+using detail::ops::dropout, detail::ops::full_like, detail::ops::ones_like, detail::ops::rand_like,
+    detail::ops::randn_like, detail::ops::zeros_like;
+
+// Products, windows and norms.
+using detail::ops::adaptive_avg_pool, detail::ops::avg_pool, detail::ops::batch_norm,
+    detail::ops::conv, detail::ops::conv_transpose, detail::ops::gemm, detail::ops::group_norm,
+    detail::ops::layer_norm, detail::ops::linear, detail::ops::matmul, detail::ops::max_pool,
+    detail::ops::rms_norm, detail::ops::scaled_dot_product_attention;
+
+// Losses.
+using detail::ops::binary_cross_entropy, detail::ops::binary_cross_entropy_with_logits,
+    detail::ops::cross_entropy, detail::ops::huber_loss, detail::ops::identity_loss,
+    detail::ops::l1_loss, detail::ops::mse_loss, detail::ops::nll_loss;
+
+// Replicas.
+using detail::ops::all_gather, detail::ops::all_reduce, detail::ops::broadcast_from;
+
+}  // namespace graphdsl::ops

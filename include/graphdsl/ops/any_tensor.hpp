@@ -9,12 +9,12 @@ namespace graphdsl {
 /// It is a cheap handle, and is valid until `capture` or `build` returns.
 class AnyTensor {
  public:
-  ir::Builder* builder = nullptr;
+  detail::ir::Builder* builder = nullptr;
   ir::NodeId node = 0;
 
   /// Absent: it can only be assigned to or tested.
   constexpr AnyTensor() = default;
-  constexpr AnyTensor(ir::Builder& owner, ir::NodeId id) : builder{&owner}, node{id} {}
+  constexpr AnyTensor(detail::ir::Builder& owner, ir::NodeId id) : builder{&owner}, node{id} {}
 
   constexpr bool has_value() const { return builder != nullptr; }
   constexpr TensorType type() const { return owner().program.type(node); }
@@ -25,7 +25,7 @@ class AnyTensor {
   constexpr i64 size(i64 axis) const { return type().shape[axis]; }
   constexpr i64 size() const { return type().shape.size(); }
 
-  constexpr ir::Builder& owner() const {
+  constexpr detail::ir::Builder& owner() const {
     return builder != nullptr ? *builder
                               : throw GraphError{"a tensor is used before it has a value"};
   }
@@ -33,11 +33,10 @@ class AnyTensor {
 
 /// The operations on AnyTensor, with axes and shapes as ordinary arguments. The typed operations
 /// are thin wrappers of these, so there is one shape rule for each.
-namespace ops {
+namespace detail::ops {
 
-using detail::message;
 using ir::Op;
-using Tensors = detail::Vec<AnyTensor>;
+using Tensors = Vec<AnyTensor>;
 
 /// A number in the source, which takes the dtype of the tensor that it meets.
 struct Literal {
@@ -49,7 +48,7 @@ struct Literal {
   template <class T>
     requires std::is_arithmetic_v<T>
   constexpr Literal(T number)
-      : fill{static_cast<f64>(number), detail::convert<i64>(number)},
+      : fill{static_cast<f64>(number), convert<i64>(number)},
         whole{!std::is_floating_point_v<T> || fill.real == static_cast<f64>(fill.integer)},
         floating{std::is_floating_point_v<T>} {}
 };
@@ -96,8 +95,8 @@ constexpr AnyTensor emit(Op op, const TensorType& type, std::initializer_list<An
 
 constexpr int type_index(const AnyTensor& x) { return x.owner().program.nodes.data()[x.node].type; }
 
-constexpr ir::Vec<ir::NodeId> nodes_of(const Tensors& tensors) {
-  ir::Vec<ir::NodeId> ids;
+constexpr Vec<ir::NodeId> nodes_of(const Tensors& tensors) {
+  Vec<ir::NodeId> ids;
   for (const AnyTensor& x : tensors) {
     if (&x.owner() != tensors[0].builder) fail(x, "tensors of two different graphs are combined");
     ids.push(x.node);
@@ -160,5 +159,9 @@ struct Composite {
   constexpr i64 axis() const { return attributes<ir::Axis>().axis; }
 };
 
+}  // namespace detail::ops
+
+namespace ops {
+using detail::ops::Tensors;
 }  // namespace ops
 }  // namespace graphdsl

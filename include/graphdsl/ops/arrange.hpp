@@ -8,7 +8,7 @@ namespace graphdsl {
 
 enum class PadMode : u8 { constant, reflect, replicate, circular };
 
-namespace ops {
+namespace detail::ops {
 
 constexpr AnyTensor stack(const Tensors& parts, i64 axis) {
   if (parts.empty()) throw GraphError{"stack needs at least one tensor"};
@@ -142,8 +142,7 @@ constexpr AnyTensor arange(ir::Builder& builder, DType dtype, i64 start, i64 end
   if (step == 0 || (step > 0 ? end < start : end > start)) {
     return fail({builder, 0}, "arange: steps of ", step, " do not lead from ", start, " to ", end);
   }
-  const i64 count =
-      step > 0 ? detail::ceil_div(end - start, step) : detail::ceil_div(start - end, -step);
+  const i64 count = step > 0 ? ceil_div(end - start, step) : ceil_div(start - end, -step);
   if (start == 0 && step == 1) return iota(builder, dtype, count);
   if (count > 0 && !(can_hold(dtype, start) && can_hold(dtype, start + (count - 1) * step)))
     return fail({builder, 0}, "arange: ", dtype, " cannot count from ", start, " to ", end);
@@ -166,5 +165,5 @@ constexpr AnyTensor embedding(const AnyTensor& indices, const AnyTensor& weight)
   return index_select(weight, indices, 0);
 }
 
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

@@ -14,7 +14,7 @@ struct AttentionOptions {
   std::optional<f64> scale = {};  ///< By default 1 / sqrt(D).
 };
 
-namespace ops {
+namespace detail::ops {
 
 /// Checks the operands of attention, and gives the mask as a term of the scores, if there is one.
 constexpr AnyTensor additive_mask(const AnyTensor& q, const AnyTensor& k, const AnyTensor& v,
@@ -30,10 +30,10 @@ constexpr AnyTensor additive_mask(const AnyTensor& q, const AnyTensor& k, const 
   }
   if (!mask.has_value()) return mask;
   const Shape scores = queries.with(-1, keys[-2]);
-  if (Shape joint = scores; !detail::broadcast_with(joint, mask.shape()) || joint != scores) {
+  if (Shape joint = scores; !broadcast_with(joint, mask.shape()) || joint != scores) {
     return fail(q, "attention: a mask of ", mask.shape(), " does not broadcast to ", scores);
   }
-  if (mask.dtype() == DType::boolean) return where(mask, scalar_like(q, 0), -detail::infinity);
+  if (mask.dtype() == DType::boolean) return where(mask, scalar_like(q, 0), -infinity);
   return require_same_dtype("attention", q, mask), mask;
 }
 
@@ -54,10 +54,10 @@ constexpr AnyTensor attention_weights(const AnyTensor& q, const AnyTensor& k,
   if (options.causal != 0) {
     const AnyTensor query = positions(scores.owner(), DType::i32, scores.shape(), -2);
     const AnyTensor key = positions(scores.owner(), DType::i32, scores.shape(), -1);
-    scores = where(key <= query, scores, -detail::infinity);
+    scores = where(key <= query, scores, -infinity);
   }
   const AnyTensor largest = max(detach(scores), {-1}, true);
-  const AnyTensor sees_nothing = largest == -detail::infinity;
+  const AnyTensor sees_nothing = largest == -infinity;
   const AnyTensor weights = exp(scores - where(sees_nothing, 0, largest));
   return weights / where(sees_nothing, 1, sum(weights, {-1}, true));
 }
@@ -67,8 +67,7 @@ constexpr AnyTensor scaled_dot_product_attention(const AnyTensor& q, const AnyTe
                                                  const AnyTensor& v,
                                                  const AttentionOptions& options = {}) {
   const auto depth = static_cast<f64>(q.size(-1) > 0 ? q.size(-1) : 1);
-  const ir::Attention form{options.scale.value_or(1 / detail::square_root(depth)),
-                           options.is_causal};
+  const ir::Attention form{options.scale.value_or(1 / square_root(depth)), options.is_causal};
   if (!drops(q, options.dropout_p)) return attend(q, k, v, options.attn_mask, form);
   const AnyTensor added = additive_mask(q, k, v, options.attn_mask);
   const AnyTensor queries = widen(q), keys = widen(k), values = widen(v);
@@ -89,5 +88,5 @@ struct Attention {
 };
 
 }  // namespace rules
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

@@ -7,9 +7,9 @@
 namespace graphdsl {
 
 /// How `all_reduce` combines the replicas' values.
-enum class Reduce : u8 { sum, max, min, mean };
+enum class ReduceOp : u8 { sum, max, min, mean };
 
-namespace ops {
+namespace detail::ops {
 
 constexpr i64 replica_count(const AnyTensor& x) { return x.owner().program.options.replicas; }
 
@@ -20,16 +20,16 @@ constexpr AnyTensor replica_index(ir::Builder& builder) {
   return {builder, builder.add(Op::replica_index, builder.intern(type), {})};
 }
 
-constexpr AnyTensor all_reduce(const AnyTensor& x, Reduce how = Reduce::sum) {
-  if (how == Reduce::mean) require_float("all_reduce: a mean", x);
-  if (how == Reduce::sum && x.dtype() == DType::boolean)
+constexpr AnyTensor all_reduce(const AnyTensor& x, ReduceOp how = ReduceOp::sum) {
+  if (how == ReduceOp::mean) require_float("all_reduce: a mean", x);
+  if (how == ReduceOp::sum && x.dtype() == DType::boolean)
     return fail(x, "all_reduce cannot add ", x.type(), "; cast it first");
   if (replica_count(x) == 1) return x;
-  const ir::AllReduce kind{how == Reduce::max   ? ir::AllReduce::max
-                           : how == Reduce::min ? ir::AllReduce::min
-                                                : ir::AllReduce::sum};
+  const ir::AllReduce kind{how == ReduceOp::max   ? ir::AllReduce::max
+                           : how == ReduceOp::min ? ir::AllReduce::min
+                                                  : ir::AllReduce::sum};
   // Dividing first keeps a sum of 16-bit floats from overflowing.
-  return emit(Op::all_reduce, x.type(), {how == Reduce::mean ? x / replica_count(x) : x}, kind);
+  return emit(Op::all_reduce, x.type(), {how == ReduceOp::mean ? x / replica_count(x) : x}, kind);
 }
 
 /// The values of all replicas, along a new first axis.
@@ -74,5 +74,5 @@ struct ReplicaBroadcast {
 };
 
 }  // namespace rules
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

@@ -4,9 +4,9 @@
 #include <graphdsl/ops/layout.hpp>
 
 // Calls, loops and conds over flat lists of tensors.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
-constexpr ir::Vec<ir::NodeId> nodes_in(ir::Builder& builder, const Tensors& tensors) {
+constexpr Vec<ir::NodeId> nodes_in(ir::Builder& builder, const Tensors& tensors) {
   if (!tensors.empty() && &tensors[0].owner() != &builder)
     fail(tensors[0], "tensors of two different graphs are combined");
   return nodes_of(tensors);
@@ -18,7 +18,7 @@ constexpr Tensors part_of(const Tensors& tensors, i64 first, i64 last) {
   return part;
 }
 
-using Types = ir::Vec<TensorType>;
+using Types = Vec<TensorType>;
 
 constexpr Types types_of(const Tensors& tensors) {
   Types types;
@@ -27,9 +27,9 @@ constexpr Types types_of(const Tensors& tensors) {
 }
 
 /// As in "f32[2]" or "(f32[2], i32[])".
-constexpr detail::Text listed(const Types& types) {
+constexpr Text listed(const Types& types) {
   if (types.size() == 1) return message(types[0]);
-  detail::Text text;
+  Text text;
   for (const TensorType& type : types) text << (text.empty() ? "" : ", ") << type;
   return message("(", text, ")");
 }
@@ -45,8 +45,8 @@ constexpr void require_same_types(ir::Builder& builder, std::string_view what, c
 }
 
 /// `arguments`, then what the body captured and the present values of the variables that it reads.
-constexpr ir::Vec<ir::NodeId> operands_for(ir::Builder& builder, const ir::Closure& closure,
-                                           ir::Vec<ir::NodeId> arguments = {}) {
+constexpr Vec<ir::NodeId> operands_for(ir::Builder& builder, const ir::Closure& closure,
+                                       Vec<ir::NodeId> arguments = {}) {
   arguments.append(closure.captured);
   for (const int variable : closure.variables) arguments.push(builder.read(variable));
   return arguments;
@@ -58,7 +58,7 @@ struct Ran {
   Tensors results;
 };
 
-constexpr Ran run_bodies(ir::Builder& builder, Op op, const ir::Vec<ir::NodeId>& operands,
+constexpr Ran run_bodies(ir::Builder& builder, Op op, const Vec<ir::NodeId>& operands,
                          ir::Span attributes) {
   Ran ran{ir::add_control_flow(builder, op, operands, attributes), {}};
   const int body = static_cast<int>(builder.program.attribute_pool[attributes.first]);
@@ -68,12 +68,12 @@ constexpr Ran run_bodies(ir::Builder& builder, Op op, const ir::Vec<ir::NodeId>&
   return ran;
 }
 
-constexpr Ran call(ir::Builder& builder, int body, const ir::Vec<ir::NodeId>& operands) {
+constexpr Ran call(ir::Builder& builder, int body, const Vec<ir::NodeId>& operands) {
   return run_bodies(builder, Op::call, operands, builder.pack(ir::Index{body}));
 }
 
 constexpr Tensors loop(ir::Builder& builder, const ir::Loop& form,
-                       const ir::Vec<ir::NodeId>& operands) {
+                       const Vec<ir::NodeId>& operands) {
   const bool stacks =
       builder.program.bodies[static_cast<int>(form.body)].results.size() > form.carried;
   const Op op = stacks || form.sliced > 0 ? Op::scan : Op::repeat;
@@ -131,14 +131,14 @@ class LoopWriter {
   ir::Builder& builder_;
   const char* name_;
   ir::Loop form_;
-  ir::Vec<ir::NodeId> operands_;
+  Vec<ir::NodeId> operands_;
   ir::BodyWriter writer_;
 };
 
 /// A body of a cond, and the operand for each of its parameters.
 struct Branch {
   int body;
-  ir::Vec<ir::NodeId> operands;
+  Vec<ir::NodeId> operands;
 };
 
 /// The bodies have the same result types. Each is given the parameters that only the other has.
@@ -150,8 +150,8 @@ constexpr Tensors cond(const AnyTensor& condition, const Branch& if_true, const 
          "; see where");
   if (builder.failed()) return Tensors(program.bodies[if_true.body].results.size(), {builder, 0});
 
-  ir::Vec<ir::NodeId> arguments = if_true.operands;
-  ir::Vec<ir::NodeId> first = program.bodies[if_true.body].parameters, second(first.size(), 0);
+  Vec<ir::NodeId> arguments = if_true.operands;
+  Vec<ir::NodeId> first = program.bodies[if_true.body].parameters, second(first.size(), 0);
   ir::NodeMap positions;
   for (int i = 0; i < arguments.size(); ++i) positions.set(arguments[i], i);
   for (int i = 0; i < if_false.operands.size(); ++i) {
@@ -160,7 +160,7 @@ constexpr Tensors cond(const AnyTensor& condition, const Branch& if_true, const 
       at = arguments.push(if_false.operands[i]), first.push(0), second.push(0);
     second[at] = program.bodies[if_false.body].parameters[i];
   }
-  const auto complete = [&](int body, ir::Vec<ir::NodeId>& parameters) {
+  const auto complete = [&](int body, Vec<ir::NodeId>& parameters) {
     const ir::ContextGuard guard{builder};
     builder.context.body = body;
     for (int i = 0; i < parameters.size(); ++i)
@@ -169,10 +169,10 @@ constexpr Tensors cond(const AnyTensor& condition, const Branch& if_true, const 
   };
   complete(if_true.body, first), complete(if_false.body, second);
 
-  ir::Vec<ir::NodeId> operands{reshape(condition, {}).node};
+  Vec<ir::NodeId> operands{reshape(condition, {}).node};
   operands.append(arguments);
   const ir::Branches bodies{if_true.body, if_false.body};
   return run_bodies(builder, Op::cond, operands, builder.pack(bodies)).results;
 }
 
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

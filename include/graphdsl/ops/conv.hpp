@@ -36,7 +36,7 @@ struct Pool {
   bool count_include_pad = true;  ///< Only for average pooling.
 };
 
-namespace ops {
+namespace detail::ops {
 
 constexpr bool require_spatial(const char* op, const AnyTensor& x, int axes,
                                std::initializer_list<PerAxis> options) {
@@ -117,7 +117,7 @@ constexpr ir::Window pool_window(const char* op, const AnyTensor& x, const Pool&
     window.stride[i] = stride, window.before[i] = window.after[i] = padding;
     if (!form.ceil_mode || stride < 1) continue;
     // One more window may hang over the end, as long as it does not start in the padding.
-    const i64 room = x.size(2 + i) + 2 * padding - reach, last = detail::round_up(room, stride);
+    const i64 room = x.size(2 + i) + 2 * padding - reach, last = round_up(room, stride);
     if (last > room && last < x.size(2 + i) + padding) window.after[i] += last - room;
   }
   return window;
@@ -160,7 +160,7 @@ constexpr AnyTensor adaptive_avg_pool(const AnyTensor& x, const PerAxis& size, i
     }
     Tensors parts;
     for (i64 i = 0; i < to; ++i) {
-      const i64 end = detail::ceil_div((i + 1) * from, to);
+      const i64 end = ceil_div((i + 1) * from, to);
       parts.push(mean(slice(y, axis, i * from / to, end), {axis}, true));
     }
     y = concat(parts, axis);
@@ -168,5 +168,5 @@ constexpr AnyTensor adaptive_avg_pool(const AnyTensor& x, const PerAxis& size, i
   return cast(y, x.dtype());
 }
 
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

@@ -4,7 +4,7 @@
 
 // The shape rule of element-wise ops. elementwise_rules.hpp has their meaning and gradients.
 namespace graphdsl {
-namespace ops {
+namespace detail::ops {
 
 /// The dtypes that an op takes.
 enum class Domain { floats, numbers, booleans, any };
@@ -76,7 +76,7 @@ constexpr AnyTensor binary(Op op, const Value& left, const Value& right) {
             builder.add(op, type.shape.count == 0 ? b_index : a_index, ir::Operands{ids, 2})};
   }
   if (!in_domain(domain_of(op), type.dtype)) return outside_domain(op, a);
-  if (!detail::broadcast_with(type.shape, other.shape)) {
+  if (!broadcast_with(type.shape, other.shape)) {
     return fail(a, name_of(op), ": shapes ", a.shape(), " and ", b.shape(), " do not broadcast");
   }
   // `pixels / 255.0` means true division in C++ and in PyTorch, and here it would round.
@@ -170,53 +170,54 @@ constexpr AnyTensor where(const AnyTensor& condition, const Value& if_true, cons
   }
   require_same_dtype("where", a, b);
   TensorType type = a.type();
-  if (!detail::broadcast_with(type.shape, b.shape()) ||
-      !detail::broadcast_with(type.shape, condition.shape())) {
+  if (!broadcast_with(type.shape, b.shape()) || !broadcast_with(type.shape, condition.shape())) {
     return fail(a, "where: shapes ", condition.shape(), ", ", a.shape(), " and ", b.shape(),
                 " do not broadcast");
   }
   return emit(Op::where, type, {condition, a, b});
 }
 
-}  // namespace ops
+}  // namespace detail::ops
 
-constexpr AnyTensor operator-(const AnyTensor& x) { return ops::neg(x); }
-constexpr AnyTensor operator!(const AnyTensor& x) { return ops::logical_not(x); }
+constexpr AnyTensor operator-(const AnyTensor& x) { return detail::ops::neg(x); }
+constexpr AnyTensor operator!(const AnyTensor& x) { return detail::ops::logical_not(x); }
 
 // Comparisons give tensors of bool. `&` and `|` are logical, as on PyTorch's bool tensors.
-constexpr AnyTensor operator+(const ops::Value& a, const ops::Value& b) {
-  return ops::binary(ops::Op::add, a, b);
+constexpr AnyTensor operator+(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::binary(ir::Op::add, a, b);
 }
-constexpr AnyTensor operator-(const ops::Value& a, const ops::Value& b) {
-  return ops::binary(ops::Op::sub, a, b);
+constexpr AnyTensor operator-(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::binary(ir::Op::sub, a, b);
 }
-constexpr AnyTensor operator*(const ops::Value& a, const ops::Value& b) {
-  return ops::binary(ops::Op::mul, a, b);
+constexpr AnyTensor operator*(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::binary(ir::Op::mul, a, b);
 }
-constexpr AnyTensor operator/(const ops::Value& a, const ops::Value& b) {
-  return ops::binary(ops::Op::div, a, b);
+constexpr AnyTensor operator/(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::binary(ir::Op::div, a, b);
 }
-constexpr AnyTensor operator==(const ops::Value& a, const ops::Value& b) {
-  return ops::equal(a, b);
+constexpr AnyTensor operator==(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::equal(a, b);
 }
-constexpr AnyTensor operator!=(const ops::Value& a, const ops::Value& b) {
-  return ops::not_equal(a, b);
+constexpr AnyTensor operator!=(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::not_equal(a, b);
 }
-constexpr AnyTensor operator<(const ops::Value& a, const ops::Value& b) { return ops::less(a, b); }
-constexpr AnyTensor operator<=(const ops::Value& a, const ops::Value& b) {
-  return ops::less_equal(a, b);
+constexpr AnyTensor operator<(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::less(a, b);
 }
-constexpr AnyTensor operator>(const ops::Value& a, const ops::Value& b) {
-  return ops::greater(a, b);
+constexpr AnyTensor operator<=(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::less_equal(a, b);
 }
-constexpr AnyTensor operator>=(const ops::Value& a, const ops::Value& b) {
-  return ops::greater_equal(a, b);
+constexpr AnyTensor operator>(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::greater(a, b);
 }
-constexpr AnyTensor operator&(const ops::Value& a, const ops::Value& b) {
-  return ops::logical_and(a, b);
+constexpr AnyTensor operator>=(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::greater_equal(a, b);
 }
-constexpr AnyTensor operator|(const ops::Value& a, const ops::Value& b) {
-  return ops::logical_or(a, b);
+constexpr AnyTensor operator&(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::logical_and(a, b);
+}
+constexpr AnyTensor operator|(const detail::ops::Value& a, const detail::ops::Value& b) {
+  return detail::ops::logical_or(a, b);
 }
 
 }  // namespace graphdsl

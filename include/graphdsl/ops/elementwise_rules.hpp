@@ -7,7 +7,7 @@
 
 // What each element-wise op means for one element, and its gradient. `scalar` takes the computed
 // type of any dtype in the op's domain. Integers wrap, and NaN passes through.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 namespace rules {
 
 /// The type in which arithmetic on T cannot overflow into undefined behaviour.
@@ -16,7 +16,7 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
 template <class T>
 constexpr Wrapping<T> wrapping(T x) {
-  return detail::convert<Wrapping<T>>(x);
+  return convert<Wrapping<T>>(x);
 }
 
 template <Op Which, int Arity>
@@ -130,7 +130,7 @@ struct LogicalNot : Elementwise<Op::logical_not, 1> {
   static constexpr bool scalar(bool x) { return !x; }
 };
 
-/// Its scalar meaning is detail::convert.
+/// Its scalar meaning is convert.
 struct Cast {
   static constexpr AnyTensor vjp(const Backward& s, int) { return cast(s.dy, s.x.dtype()); }
 };
@@ -178,8 +178,8 @@ struct Pow : Elementwise<Op::pow, 2> {
   template <class T>
   static T scalar(T base, T exponent) {
     if constexpr (std::is_integral_v<T>) {
-      const auto magnitude = detail::convert<i64>(base);
-      if (detail::convert<i64>(exponent) < 0 && magnitude != 1 && magnitude != -1) return 0;
+      const auto magnitude = convert<i64>(base);
+      if (convert<i64>(exponent) < 0 && magnitude != 1 && magnitude != -1) return 0;
       Wrapping<T> result = 1, factor = wrapping(base);
       for (auto bits = wrapping(exponent); bits != 0; bits >>= 1, factor *= factor) {
         if ((bits & 1) != 0) result *= factor;
@@ -294,4 +294,4 @@ constexpr decltype(auto) visit_elementwise(Op op, Fn&& fn) {
 template <class Rule, class T>
 inline constexpr bool takes = in_domain(domain_of(Rule::op), dtype_of<T>);
 
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -4,7 +4,7 @@
 #include <graphdsl/ops/layout.hpp>
 
 // Ops that take positions from a tensor. One that is out of range is an error of the run.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 /// `indices` as i32 or i64, checked to lie in [0, end).
 constexpr AnyTensor checked_indices(const char* op, const AnyTensor& indices, i64 end,
@@ -141,4 +141,4 @@ struct Write {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -10,7 +10,7 @@ namespace graphdsl {
 /// As the end of a slice: up to and including the last element.
 inline constexpr i64 to_end = std::numeric_limits<i64>::max();
 
-namespace ops {
+namespace detail::ops {
 
 /// One extent may be -1, and is then worked out.
 constexpr AnyTensor reshape(const AnyTensor& x, const Shape& wanted) {
@@ -87,7 +87,7 @@ constexpr AnyTensor transpose(const AnyTensor& x, i64 first = -2, i64 second = -
 constexpr AnyTensor broadcast_to(const AnyTensor& x, const Shape& shape) {
   Shape joint = x.shape();
   if (joint == shape) return x;
-  if (!detail::broadcast_with(joint, shape) || joint != shape) {
+  if (!broadcast_with(joint, shape) || joint != shape) {
     return fail(x, "broadcast_to: ", x.shape(), " does not broadcast to ", shape);
   }
   return emit(Op::broadcast, {x.dtype(), shape}, {x});
@@ -191,5 +191,5 @@ constexpr AnyTensor flip(const AnyTensor& x, const Shape& axes) {
   return y;
 }
 
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

@@ -27,7 +27,7 @@ struct CrossEntropyOptions {
   AnyTensor weight = {};
 };
 
-namespace ops {
+namespace detail::ops {
 
 constexpr AnyTensor reduce_loss(const AnyTensor& terms, Reduction reduction) {
   return reduction == Reduction::none  ? terms
@@ -211,5 +211,5 @@ constexpr AnyTensor cross_entropy(const AnyTensor& logits, const AnyTensor& labe
                        sum(weighted(), {axis}, true) * floor, reduction);
 }
 
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

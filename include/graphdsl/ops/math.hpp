@@ -4,7 +4,7 @@
 #include <numbers>
 
 // Element-wise functions that are a few primitives each.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 /// `x`, once it is known to be float, in the dtype in which a function of several steps computes.
 constexpr AnyTensor widened_float(const char* op, const AnyTensor& x) {
@@ -40,11 +40,11 @@ constexpr AnyTensor sign(const AnyTensor& x) {
 }
 
 constexpr AnyTensor isinf(const AnyTensor& x) {
-  return is_float(x.dtype()) ? abs(x) == detail::infinity : isnan(x);
+  return is_float(x.dtype()) ? abs(x) == infinity : isnan(x);
 }
 
 constexpr AnyTensor isfinite(const AnyTensor& x) {
-  return is_float(x.dtype()) ? abs(x) < detail::infinity : !isnan(x);
+  return is_float(x.dtype()) ? abs(x) < infinity : !isnan(x);
 }
 
 constexpr AnyTensor logical_xor(const Value& a, const Value& b) {
@@ -75,4 +75,4 @@ constexpr AnyTensor masked_fill(const AnyTensor& x, const AnyTensor& mask, const
   return fail(x, "masked_fill: ", y.shape(), " does not broadcast to ", x.shape());
 }
 
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

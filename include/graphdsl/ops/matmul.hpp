@@ -16,7 +16,7 @@ struct GemmScales {
   f64 beta = 1;
 };
 
-namespace ops {
+namespace detail::ops {
 
 /// The primitive, on operands that have been checked.
 constexpr AnyTensor product(const AnyTensor& a, const AnyTensor& b, ir::Transposes transposes) {
@@ -51,7 +51,7 @@ constexpr AnyTensor matmul(const AnyTensor& a, const AnyTensor& b) {
   if (right.count == 2) return rows_times(a, b, false);
   const Shape matrix = left.count == 1 ? Shape{1, left[0]} : left.axes(left.count - 2, left.count);
   Shape batch = left.axes(0, left.count - 2);
-  if (!detail::broadcast_with(batch, right.axes(0, right.count - 2))) {
+  if (!broadcast_with(batch, right.axes(0, right.count - 2))) {
     return fail(a, "matmul: the batch axes of ", left, " and ", right, " do not broadcast");
   }
   const AnyTensor batched = broadcast_to(a, batch.followed_by(matrix));
@@ -92,7 +92,7 @@ constexpr AnyTensor gemm(const AnyTensor& a, const AnyTensor& b, const AnyTensor
   if (scales.alpha != 1) y = y * scales.alpha;
   if (!c.has_value()) return y;
   require_same_dtype("gemm", a, c);
-  if (Shape joint = y.shape(); !detail::broadcast_with(joint, c.shape()) || joint != y.shape())
+  if (Shape joint = y.shape(); !broadcast_with(joint, c.shape()) || joint != y.shape())
     return fail(a, "gemm: the addend ", c.shape(), " does not broadcast to ", y.shape());
   return scales.beta == 0 ? y : y + (scales.beta == 1 ? c : c * scales.beta);
 }
@@ -112,5 +112,5 @@ struct MatMul {
 };
 
 }  // namespace rules
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

@@ -5,7 +5,7 @@
 #include <optional>
 
 // Normalizations. Each takes a weight and a bias that may be absent.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 /// Scales the last axis to unit variance, or without `centered` to unit mean square.
 constexpr AnyTensor standardize(const AnyTensor& x, f64 epsilon, bool centered) {
@@ -118,4 +118,4 @@ struct Normalize {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -3,7 +3,7 @@
 #include <graphdsl/ops/math.hpp>
 #include <numbers>
 
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 /// The key of a new draw. It comes from a variable that counts the draws, so no two are equal, a
 /// saved state resumes the sequence, and a recomputed draw repeats its own.
@@ -30,7 +30,7 @@ constexpr AnyTensor rand(ir::Builder& builder, const Shape& shape, DType dtype =
 
 /// Standard normal, by the method of Box and Muller.
 constexpr AnyTensor randn(ir::Builder& builder, const Shape& shape, DType dtype = DType::f32) {
-  const DType wide = detail::computed(dtype);
+  const DType wide = computed(dtype);
   const AnyTensor radius = sqrt(log1p(-rand(builder, shape, wide)) * -2);
   return cast(radius * cos(rand(builder, shape, wide) * (2 * std::numbers::pi)), dtype);
 }
@@ -54,4 +54,4 @@ constexpr AnyTensor dropout(const AnyTensor& x, f64 p = 0.5) {
   return where(kept, p < 1 ? cast(widen(x) * (1 / (1 - p)), x.dtype()) : x, 0);
 }
 
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -4,7 +4,7 @@
 #include <graphdsl/ops/layout.hpp>
 
 // Reductions take a list of axes, where an empty list means all of them.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 constexpr ir::Axes checked_axes(const char* op, const AnyTensor& x, const Shape& axes) {
   const i64 all = (i64{1} << x.rank()) - 1;
@@ -77,7 +77,7 @@ constexpr AnyTensor min(const AnyTensor& x, const Shape& axes = {}, bool keep = 
 }
 
 /// `x` in the dtype in which it is accumulated.
-constexpr AnyTensor widen(const AnyTensor& x) { return cast(x, detail::computed(x.dtype())); }
+constexpr AnyTensor widen(const AnyTensor& x) { return cast(x, computed(x.dtype())); }
 
 constexpr AnyTensor mean(const AnyTensor& x, const Shape& axes = {}, bool keep = false) {
   require_float("mean", x);
@@ -107,7 +107,7 @@ constexpr AnyTensor positions(ir::Builder& builder, DType dtype, const Shape& sh
   return along(iota(builder, dtype, shape[axis]), shape.count, axis);
 }
 
-constexpr AnyTensor argmax(const AnyTensor& x, i64 axis, bool keep = false) {
+constexpr AnyTensor argmax_along(const AnyTensor& x, i64 axis, bool keep = false) {
   const int at = checked_axis("argmax", x, axis);
   if (x.rank() == 0) return full(x.owner(), {DType::i64, {}}, 0);
   if (x.size(at) == 0) return fail(x, "argmax: axis ", axis, " of ", x.shape(), " is empty");
@@ -179,4 +179,4 @@ struct Argmax {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -12,7 +12,7 @@
 #include <graphdsl/ops/softmax.hpp>
 #include <graphdsl/ops/window.hpp>
 
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 /// What passes need to know of an op. A composite with no `vjp` is differentiated by its body.
 struct Rule {
@@ -88,4 +88,4 @@ constexpr AnyTensor write_body(Op op, const Tensors& operands, ir::NodeId id, in
   return is_float(y.dtype()) ? cast(y, dtype) : y;
 }
 
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

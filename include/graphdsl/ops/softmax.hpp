@@ -2,7 +2,7 @@
 
 #include <graphdsl/ops/reduce.hpp>
 
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 constexpr AnyTensor along_axis(const char* name, Op op, const AnyTensor& x, i64 axis) {
   require_float(name, x);
@@ -60,4 +60,4 @@ struct LogSoftmaxGrad {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -5,12 +5,12 @@
 #include <graphdsl/ops/any_tensor.hpp>
 
 // Tensors that come from no other tensor, and the ops that only mark or check one.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 constexpr bool can_hold(DType dtype, Literal value) {
   if (is_float(dtype)) return true;
   return value.whole && visit_dtype(dtype, [&]<class T>(T) {
-           return detail::convert<i64>(value.fill.as<T>()) == value.fill.integer;
+           return convert<i64>(value.fill.as<T>()) == value.fill.integer;
          });
 }
 
@@ -90,4 +90,4 @@ struct Identity {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -13,7 +13,7 @@ struct NormOptions {
   f64 p = 2;  ///< Any number, or either infinity.
 };
 
-namespace ops {
+namespace detail::ops {
 
 struct Centered {
   AnyTensor mean;  ///< With the reduced axes kept.
@@ -31,7 +31,7 @@ constexpr Centered center(const AnyTensor& x, const Shape& axes) {
 /// x^power, with a gradient of zero at zero.
 constexpr AnyTensor flat_at_zero_pow(const AnyTensor& x, f64 power) {
   const AnyTensor is_zero = x == 0;
-  return where(is_zero, power > 0 ? 0 : detail::infinity, pow(where(is_zero, 1, x), power));
+  return where(is_zero, power > 0 ? 0 : infinity, pow(where(is_zero, 1, x), power));
 }
 
 constexpr AnyTensor wide_variance(const char* op, const AnyTensor& x, VarOptions options,
@@ -58,8 +58,8 @@ constexpr AnyTensor norm(const AnyTensor& x, NormOptions options = {}, const Sha
   checked_axes("norm", x, axes);
   const f64 p = options.p;
   const AnyTensor wide = widened_float("norm", x);
-  if (p == detail::infinity) return max(abs(x), axes, keep);
-  if (p == -detail::infinity) return min(abs(x), axes, keep);
+  if (p == infinity) return max(abs(x), axes, keep);
+  if (p == -infinity) return min(abs(x), axes, keep);
   if (p == 0) return cast(sum(x != 0, axes, keep), x.dtype());
   if (p == 1) return sum(abs(x), axes, keep);
   const AnyTensor powers = p == 2 ? square(wide) : flat_at_zero_pow(abs(wide), p);
@@ -91,8 +91,8 @@ constexpr AnyTensor all(const AnyTensor& x, const Shape& axes = {}, bool keep = 
 }
 
 /// The position of the first largest element, counted through `axes` in row-major order.
-constexpr AnyTensor argmax_over(const AnyTensor& x, const Shape& axes = {}, bool keep = false) {
-  if (axes.count == 1) return argmax(x, axes[0], keep);
+constexpr AnyTensor argmax(const AnyTensor& x, const Shape& axes = {}, bool keep = false) {
+  if (axes.count == 1) return argmax_along(x, axes[0], keep);
   const ir::Axes mask = checked_axes("argmax", x, axes);
   Shape others, searched, kept = x.shape();
   for (int axis = 0; axis < kept.count; ++axis) {
@@ -101,15 +101,15 @@ constexpr AnyTensor argmax_over(const AnyTensor& x, const Shape& axes = {}, bool
   }
   const AnyTensor rows = reshape(permute(x, others.followed_by(searched)),
                                  {kept.size(), reduced_count(x.shape(), mask)});
-  return drop_axes(reshape(argmax(rows, 1), kept), mask, keep);
+  return drop_axes(reshape(argmax_along(rows, 1), kept), mask, keep);
 }
 
-constexpr AnyTensor argmin_over(const AnyTensor& x, const Shape& axes = {}, bool keep = false) {
+constexpr AnyTensor argmin(const AnyTensor& x, const Shape& axes = {}, bool keep = false) {
   checked_axes("argmin", x, axes);
   // Integers wrap, so that -x - 1 reverses the order of every one of them.
   const AnyTensor reversed = is_float(x.dtype()) ? -x : is_integer(x.dtype()) ? -x - 1 : !x;
-  return argmax_over(reversed, axes, keep);
+  return argmax(reversed, axes, keep);
 }
 
-}  // namespace ops
+}  // namespace detail::ops
 }  // namespace graphdsl

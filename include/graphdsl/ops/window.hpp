@@ -4,7 +4,7 @@
 #include <graphdsl/ops/layout.hpp>
 
 // Convolution and pooling: ops that slide a window over the axes after N and C.
-namespace graphdsl::ops {
+namespace graphdsl::detail::ops {
 
 /// The shape of `x` with one element for each position of the window.
 constexpr Shape slid_shape(const char* op, const AnyTensor& x, const ir::Window& window) {
@@ -66,8 +66,8 @@ struct Reach {
 constexpr Reach reach_of(const ir::Window& window, int i, i64 output, i64 extent) {
   const i64 step = window.dilation[i], start = output * window.stride[i] - window.before[i];
   const i64 end = start + (window.kernel[i] - 1) * step;
-  return {start >= 0 ? start : start + detail::round_up(-start, step),
-          end < extent ? end : end - detail::round_up(end - extent + 1, step)};
+  return {start >= 0 ? start : start + round_up(-start, step),
+          end < extent ? end : end - round_up(end - extent + 1, step)};
 }
 
 constexpr AnyTensor max_over_windows(const AnyTensor& x, const ir::Window& window) {
@@ -117,7 +117,7 @@ struct MaxPool {
     const i64 start = offset * window.dilation[i] - window.before[i], step = window.stride[i];
     if (start >= 0 && start + (count - 1) * step < x.size(axis))
       return strided_slice(x, {axis, start, step}, count);
-    detail::Vec<i32> indices;
+    Vec<i32> indices;
     for (i64 output = 0; output < count; ++output) {
       const auto [first, last] = reach_of(window, i, output, x.size(axis));
       const i64 position = start + output * step;
@@ -164,4 +164,4 @@ struct SumPool {
 };
 
 }  // namespace rules
-}  // namespace graphdsl::ops
+}  // namespace graphdsl::detail::ops

@@ -33,9 +33,9 @@ constexpr ir::Builder& owner_of(const Gradients& gradients) {
 /// Scales the gradients together so that their joint 2-norm is at most `max_norm`, and gives the
 /// norm that they had.
 constexpr Tensor<f32> clip_grad_norm(Gradients& gradients, const Hyper& max_norm, Site site = {}) {
-  ir::Builder& builder = detail::owner_of(gradients);
+  detail::ir::Builder& builder = detail::owner_of(gradients);
   const detail::CallSite call{builder, site};
-  const ir::ContextGuard guard{builder};
+  const detail::ir::ContextGuard guard{builder};
   DType dtype = DType::f32;
   for (const AnyTensor& gradient : gradients.values)
     if (gradient.dtype() == DType::f64) dtype = DType::f64;

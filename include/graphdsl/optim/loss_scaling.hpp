@@ -28,7 +28,7 @@ template <TensorLike Loss>
 constexpr ScaledGradients scaled_grad(const Graph& g, const Loss& loss,
                                       const Parameters& parameters, const LossScaling& scaling = {},
                                       Site site = {}) {
-  ir::Builder& builder = g.builder();
+  detail::ir::Builder& builder = g.builder();
   const detail::CallSite call{builder, site};
   if (!(scaling.initial > 0 && scaling.growth >= 1 && scaling.backoff > 0 && scaling.backoff <= 1 &&
         scaling.interval > 0)) {
@@ -38,17 +38,17 @@ constexpr ScaledGradients scaled_grad(const Graph& g, const Loss& loss,
       g.declare("loss_scale", {DType::f32, {}}, ir::Role::internal, init::full(scaling.initial));
   const AnyVariable streak =
       g.declare("loss_scale_streak", {DType::i32, {}}, ir::Role::internal, {});
-  const ir::ContextGuard guard{builder};
+  const detail::ir::ContextGuard guard{builder};
   const AnyTensor unscaled = loss;
   builder.context.scope = builder.program[unscaled.node].scope;
-  const AnyTensor scale = kept, wide = ops::widen(unscaled);
+  const AnyTensor scale = kept, wide = detail::ops::widen(unscaled);
   Gradients gradients = grad(wide * ops::cast(scale, wide.dtype()), parameters);
 
   builder.context.phase = ir::Phase::update;
   const AnyTensor inverse = 1 / scale;
   AnyTensor probe = ops::zeros_like(scale);
   detail::change_gradients(gradients, [&](const AnyTensor& scaled) {
-    const AnyTensor widened = ops::widen(scaled);
+    const AnyTensor widened = detail::ops::widen(scaled);
     const AnyTensor gradient = widened * ops::cast(inverse, widened.dtype());
     // Zero for a finite element and NaN for any other, so that the sum cannot overflow.
     probe = probe + ops::cast(ops::sum(gradient - gradient), DType::f32);

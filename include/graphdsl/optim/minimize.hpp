@@ -60,10 +60,10 @@ template <std::derived_from<Gradients> Given, Optimizer Rule>
 constexpr void apply_gradients(const Given& gradients, const Rule& optimizer,
                                const Parameters& parameters, Site site = {}) {
   if (gradients.variables.builder == nullptr) throw GraphError{"apply_gradients: no gradients"};
-  ir::Builder& builder = *gradients.variables.builder;
+  detail::ir::Builder& builder = *gradients.variables.builder;
   const detail::CallSite call{builder, site};
   if (builder.failed()) return;
-  const ir::ContextGuard guard{builder};
+  const detail::ir::ContextGuard guard{builder};
   AnyTensor proceed;
   if constexpr (requires { gradients.finite; }) proceed = gradients.finite;
 
@@ -76,11 +76,13 @@ constexpr void apply_gradients(const Given& gradients, const Rule& optimizer,
     key = detail::sharing_key(gradients.values[i]);
     if (distinct.find(key) < 0) distinct.push(key);
     const AnyVariable variable = gradients.variables[i];
-    if (ops::type_index(gradients.values[i]) != builder.program.variables[variable.index].type &&
+    if (detail::ops::type_index(gradients.values[i]) !=
+            builder.program.variables[variable.index].type &&
         gradients.values[i].type() !=
             TensorType{detail::computed(variable.dtype()), variable.shape()}) {
-      ops::fail(gradients.values[i], "apply_gradients: the variable '", variable.name(), "' is ",
-                variable.type(), " but its gradient is ", gradients.values[i].type());
+      detail::ops::fail(gradients.values[i], "apply_gradients: the variable '", variable.name(),
+                        "' is ", variable.type(), " but its gradient is ",
+                        gradients.values[i].type());
     }
   }
   if (distinct.empty()) builder.fail("apply_gradients: none of the parameters has a gradient");

@@ -89,7 +89,7 @@ struct Sgd {
 
   constexpr auto rule(detail::OptimizerStep& step) const {
     const AnyTensor rate = step.scalar("lr", lr);
-    if (nesterov && momentum.is_zero()) ops::fail(rate, "Sgd: nesterov needs a momentum");
+    if (nesterov && momentum.is_zero()) detail::ops::fail(rate, "Sgd: nesterov needs a momentum");
     const detail::WeightDecay decayed{step, weight_decay};
     const detail::Momentum carried{step, momentum, nesterov};
     return [=, &step](const AnyTensor& w, const AnyTensor& g) {

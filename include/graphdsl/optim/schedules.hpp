@@ -8,7 +8,7 @@ namespace graphdsl {
 /// How many updates came before this one. It is kept in the variable "updates" of the module `g`.
 constexpr Tensor<i32> count_updates(const Graph& g, Site site = {}) {
   const detail::CallSite call{g.builder(), site};
-  const ir::ContextGuard guard{g.builder()};
+  const detail::ir::ContextGuard guard{g.builder()};
   g.builder().context.phase = ir::Phase::update;
   const AnyVariable updates = g.declare("updates", {DType::i32, {}}, ir::Role::internal, {});
   const AnyTensor before = updates;
@@ -81,9 +81,9 @@ constexpr Tensor<f32> linear(const AnyTensor& step, const Ramp& ramp, Site site 
 constexpr Tensor<f32> exponential(const AnyTensor& step, const Decay& decay, Site site = {}) {
   return detail::scheduled(step, site, [&](const AnyTensor& t) {
     if (decay.period < 1 || !(decay.gamma > 0))
-      return ops::fail(t, "a schedule needs a positive period and gamma");
+      return detail::ops::fail(t, "a schedule needs a positive period and gamma");
     const AnyTensor periods = ops::floor(t / decay.period);
-    return decay.lr * ops::exp(periods * ops::log1p(ops::scalar_like(t, decay.gamma - 1)));
+    return decay.lr * ops::exp(periods * ops::log1p(detail::ops::scalar_like(t, decay.gamma - 1)));
   });
 }
 

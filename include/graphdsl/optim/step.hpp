@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/grad.hpp>
-#include <graphdsl/ops/reduce.hpp>
+#include <graphdsl/ops/all.hpp>
 
 namespace graphdsl {
 

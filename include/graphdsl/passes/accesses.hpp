@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/rewrite.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// One use of a resource. Resources are numbered: the variables, the inputs, then the outputs.
 struct Access {
@@ -48,9 +48,9 @@ class Accesses {
   }
 
   /// As in "the variable 'w'".
-  constexpr detail::Text describe(int resource) const {
+  constexpr Text describe(int resource) const {
     const auto named = [&](const char* kind, const auto& declared) {
-      return detail::message("the ", kind, " '", program_.text(declared.name), "'");
+      return message("the ", kind, " '", program_.text(declared.name), "'");
     };
     if (is_variable(resource)) return named("variable", program_.variables[resource]);
     return resource < first_output_ ? named("input", program_.inputs[resource - first_input_])
@@ -64,4 +64,4 @@ class Accesses {
   Vec<Vec<Access>> of_body_;
 };
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -4,7 +4,7 @@
 #include <graphdsl/passes/places.hpp>
 #include <graphdsl/passes/timing.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// The attributes of a gradient marker that only adds one term to another marker's accumulator.
 struct PartOf {
@@ -241,4 +241,4 @@ constexpr void accumulate(ir::Builder& builder) {
   splitter.write_update(same);
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -3,7 +3,7 @@
 #include <graphdsl/passes/places.hpp>
 
 // Chooses what may be recomputed. The answer is a region for each node; region 0 is kept.
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 class RegionChooser {
  public:
@@ -131,4 +131,4 @@ class RegionChooser {
   Vec<bool> ended_;  // Whether the node's last forward use has been seen.
 };
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/rewrite.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Marks the nodes that an effect or a body's results depend on, and all parameters.
 constexpr Vec<bool> live_nodes(const ir::Program& program) {
@@ -89,4 +89,4 @@ constexpr void compact(ir::Program& program) {
   program.operand_pool = static_cast<Vec<NodeId>&&>(operands);
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

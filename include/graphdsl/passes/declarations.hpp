@@ -4,7 +4,7 @@
 #include <graphdsl/passes/rewrite.hpp>
 
 // Checks a program's variables and streams, and works out how much each stream moves.
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 template <class Declaration>
 constexpr void require_distinct_names(ir::Builder& builder, const Vec<Declaration>& declared,
@@ -14,7 +14,7 @@ constexpr void require_distinct_names(ir::Builder& builder, const Vec<Declaratio
   Vec<int> slots(static_cast<int>(mask + 1), -1);
   for (int i = 0; i < declared.size(); ++i) {
     const std::string_view name = program.text(declared[i].name);
-    for (unsigned slot = detail::hash_of(name);; ++slot) {
+    for (unsigned slot = hash_of(name);; ++slot) {
       int& other = slots[static_cast<int>(slot & mask)];
       if (other < 0) {
         other = i;
@@ -22,8 +22,8 @@ constexpr void require_distinct_names(ir::Builder& builder, const Vec<Declaratio
       }
       if (program.text(declared[other].name) != name) continue;
       builder.context.site = declared[i].site;
-      builder.fail(detail::message("the ", kind, " '", name, "'",
-                                   detail::where(declared[other].site), " is declared again"));
+      builder.fail(message("the ", kind, " '", name, "'", where(declared[other].site),
+                           " is declared again"));
       return;
     }
   }
@@ -45,7 +45,7 @@ constexpr void require_valid_keep(ir::Builder& builder, const ir::Stream& output
   const i64 values = output.transfers * program.options.batches_per_run;
   const auto refuse = [&](const auto&... why) {
     builder.context.site = output.site;
-    builder.fail(detail::message("the output '", program.text(output.name), "' ", why...));
+    builder.fail(message("the output '", program.text(output.name), "' ", why...));
   };
   if (output.keep.period < 1 || values % output.keep.period != 0) {
     refuse("keeps every ", output.keep.period, " values, which does not divide the ", values,
@@ -80,15 +80,15 @@ constexpr void count_transfers(ir::Builder& builder) {
       for (int i = 0; i < streams; ++i) {
         if (times > 0 && moved[called[0]][i] > (most_transfers - moved[body][i]) / times) {
           builder.adopt_context(id);
-          builder.fail(detail::message("loops move the stream '", program.text(stream(i).name),
-                                       "' too many times for one run"));
+          builder.fail(message("loops move the stream '", program.text(stream(i).name),
+                               "' too many times for one run"));
           return;
         }
         moved[body][i] += times * moved[called[0]][i];
         if (moved[called[0]][i] == moved[called.back()][i]) continue;
         builder.adopt_context(id);
-        builder.fail(detail::message("cond: both branches must move the stream '",
-                                     program.text(stream(i).name), "' equally often"));
+        builder.fail(message("cond: both branches must move the stream '",
+                             program.text(stream(i).name), "' equally often"));
       }
     }
   }
@@ -96,4 +96,4 @@ constexpr void count_transfers(ir::Builder& builder) {
   for (const ir::Stream& output : program.outputs) require_valid_keep(builder, output);
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <graphdsl/passes/rewrite.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 constexpr bool wants_decomposing(const ir::Program& program) {
   return program.options.decompose_sums && program.count(Op::add_n) > 0;
@@ -36,4 +36,4 @@ constexpr void decompose_sums(ir::Builder& builder) {
   hoist(program, [&](NodeId id) { return id >= first_add; });
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

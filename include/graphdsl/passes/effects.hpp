@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/rewrite.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Moves the assigns among the first `end` nodes of a body after them. Reads in between take the
 /// assigned value directly. An assign stops at a call or loop that uses variables itself.
@@ -31,7 +31,7 @@ constexpr void delay_assigns(ir::Program& program, ir::Body& body, int end) {
     order.push(id);
   }
   flush();
-  detail::copy_elements(order.data(), end, body.order.data());
+  copy_elements(order.data(), end, body.order.data());
 }
 
 /// Puts each body's assigns after its last check, so that a batch that fails changes no variable.
@@ -50,4 +50,4 @@ constexpr void assign_after_checks(ir::Program& program) {
   }
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

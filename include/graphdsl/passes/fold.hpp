@@ -5,7 +5,7 @@
 
 // Arithmetic on constants. Only what every executor rounds alike is done here, and only on
 // numbers far from overflow, so a NaN or an infinity is always left for the run to produce.
-namespace graphdsl::passes::folding {
+namespace graphdsl::detail::passes::folding {
 
 using ir::Fill;
 using ir::NodeId;
@@ -37,7 +37,7 @@ constexpr Fill element(const ir::Program& program, NodeId id, i64 i) {
   const i64 offset = program.attributes<ir::Data>(id).offset + i * size_of(dtype);
   return visit_dtype(dtype, [&]<class T>(T) {
     std::array<unsigned char, sizeof(T)> bytes{};
-    detail::copy_elements(program.data.data() + offset, sizeof(T), bytes.data());
+    copy_elements(program.data.data() + offset, sizeof(T), bytes.data());
     const auto value = std::bit_cast<T>(bytes);
     return FloatElement<T> ? Fill{detail::convert<f64>(value), 0}
                            : whole(detail::convert<i64>(value));
@@ -104,4 +104,4 @@ constexpr bool is_neutral(Op op, DType dtype, Fill c) {
   return std::bit_cast<i64>(c.real) == std::bit_cast<i64>(op == Op::add ? -0.0 : 0.0);
 }
 
-}  // namespace graphdsl::passes::folding
+}  // namespace graphdsl::detail::passes::folding

@@ -3,7 +3,7 @@
 #include <graphdsl/autodiff/reverse.hpp>
 #include <graphdsl/passes/compact.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Puts bodies in the place of the composites for which `keeps(program, id)` is false, and leaves
 /// the program finished. Variables, inputs and outputs keep their indices.
@@ -36,4 +36,4 @@ constexpr void lower(ir::Builder& builder, Keeps keeps) {
   compact(program);
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -3,7 +3,7 @@
 #include <graphdsl/ops/layout.hpp>
 #include <graphdsl/passes/accumulate.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Writes a pipeline as a loop over cycles. In cycle c, stage s runs if there is a batch c - s.
 /// A value for a later stage waits in a ring on the reader's IPU, in the slot of the cycle that
@@ -57,7 +57,7 @@ class Pipeliner {
 
   template <class... Parts>
   constexpr void refuse(const Parts&... why) {
-    builder_.fail(detail::message("pipeline: ", why...));
+    builder_.fail(message("pipeline: ", why...));
   }
 
   constexpr void require_depth() {
@@ -221,7 +221,7 @@ class Pipeliner {
   }
 
   constexpr int write_stage(int stage) {
-    const int body = builder_.add_body(detail::message("stage ", stage));
+    const int body = builder_.add_body(message("stage ", stage));
     enter(body, stage);
     const AnyTensor cycle = add_counter();
     splitter_.write_part(
@@ -241,7 +241,7 @@ class Pipeliner {
 
   /// Runs a stage, or in fill and drain a body that only gives zeros.
   constexpr void write_turn(int cycle_body, int stage, const AnyTensor& cycle) {
-    const int busy = write_stage(stage), idle = builder_.add_body(detail::message("idle ", stage));
+    const int busy = write_stage(stage), idle = builder_.add_body(message("idle ", stage));
     enter(idle, stage);
     add_counter();
     Vec<int> types;
@@ -331,4 +331,4 @@ constexpr Pipeline pipeline_of(const ir::Program& program) {
   return {};
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/rewrite.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Where a node runs. -1 leaves it to the node's caller.
 struct Place {
@@ -64,4 +64,4 @@ constexpr Vec<Place> forward_stages(const ir::Program& program) {
   return stages;
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/checkpoints.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Has the backward pass read clones of marked forward nodes, each made just before its first use.
 ///
@@ -123,4 +123,4 @@ constexpr void recompute(ir::Builder& builder) {
   }
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -3,7 +3,7 @@
 #include <graphdsl/ops/collectives.hpp>
 #include <graphdsl/passes/pipeline.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 constexpr bool wants_replicating(const ir::Program& program) {
   return program.options.replicas > 1;
@@ -28,7 +28,7 @@ constexpr void replicate(ir::Builder& builder) {
       builder.adopt_context(id);
       const AnyTensor own{builder, clone(builder, id, [](NodeId x) { return x; })};
       rewriter.replace(
-          id, ops::all_reduce(own, combine == Combine::mean ? Reduce::mean : Reduce::sum).node);
+          id, ops::all_reduce(own, combine == Combine::mean ? ReduceOp::mean : ReduceOp::sum).node);
     }
   });
 }
@@ -94,7 +94,7 @@ class ReplicaUnroller {
     for (int i = 0; i < variables_ * (replicas_ - 1); ++i) {
       const ir::Variable original = program_.variables[i % variables_];
       builder_.context.site = original.site;
-      add_scratch(builder_, detail::message(program_.text(original.name)), original.type);
+      add_scratch(builder_, message(program_.text(original.name)), original.type);
     }
   }
 
@@ -237,4 +237,4 @@ constexpr bool wants_unrolling(const ir::Program& program) {
 
 constexpr void unroll_replicas(ir::Builder& builder) { ReplicaUnroller{builder}.run(); }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

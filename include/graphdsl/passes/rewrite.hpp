@@ -2,11 +2,10 @@
 
 #include <graphdsl/ir/builder.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 using ir::NodeId;
 using ir::Op;
-using ir::Vec;
 
 /// Walks every body in order, and lets a pass keep each node or put others in its place.
 class Rewriter {
@@ -94,8 +93,7 @@ constexpr bool is_literal(Op op) { return op >= Op::full && op <= Op::iota; }
 
 /// Declares a variable of a pass's own. The mark in its name keeps it apart from the user's.
 constexpr int add_scratch(ir::Builder& builder, std::string_view kind, int type) {
-  const ir::Span name =
-      builder.add_text(detail::message(kind, "#", builder.program.variables.size()));
+  const ir::Span name = builder.add_text(message(kind, "#", builder.program.variables.size()));
   return builder.program.variables.push({name, type, ir::Role::scratch, {}, builder.context.site});
 }
 
@@ -155,4 +153,4 @@ class Reaches {
   Vec<bool> bodies_;
 };
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

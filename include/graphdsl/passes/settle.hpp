@@ -4,7 +4,7 @@
 #include <graphdsl/passes/rewrite.hpp>
 
 // Removes what only tracing needs. It comes before every other pass.
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 constexpr bool needs_settling(const ir::Program& program) {
   return program.bodies.size() > 1 || !program.extensions.empty();
@@ -25,7 +25,7 @@ constexpr void drop_stand_in_variables(ir::Builder& builder) {
     program.nodes[id].attributes = builder.pack(ir::Index{number});
     if (number >= 0) continue;
     builder.adopt_context(id);
-    builder.fail(detail::message(
+    builder.fail(message(
         "a subgraph's own variable",
         op == Op::gradient ? " is differentiated inside it; take the gradient outside"
                            : " is used outside it, or assigned in a loop, cond or call within it"));
@@ -61,4 +61,4 @@ constexpr void settle(ir::Builder& builder) {
   });
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

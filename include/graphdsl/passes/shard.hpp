@@ -4,7 +4,7 @@
 #include <graphdsl/passes/places.hpp>
 
 // Gives every op a device, and inserts a copy wherever a value crosses between two.
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 constexpr bool names_places(const ir::Program& program) {
   for (const ir::Scope& scope : program.scopes)
@@ -87,8 +87,8 @@ constexpr void complete_stages(ir::Builder& builder) {
       if (place.stage < 0 && other.ipu == place.ipu) place.stage = other.stage;
     }
     if (place.stage < 0 && any_stage) {
-      builder.fail(detail::message("pipeline: the ops on IPU ", place.ipu,
-                                   " have no stage, although others have"));
+      builder.fail(
+          message("pipeline: the ops on IPU ", place.ipu, " have no stage, although others have"));
     }
     place = {place.ipu < 0 ? place.stage : place.ipu, place.stage < 0 ? place.ipu : place.stage};
   }
@@ -97,8 +97,8 @@ constexpr void complete_stages(ir::Builder& builder) {
     if (numbers.find(place.stage) < 0) numbers.push(place.stage);
     for (const Place other : completed) {
       if (other.stage != place.stage || other.ipu == place.ipu) continue;
-      builder.fail(detail::message("pipeline: stage ", place.stage, " is on IPU ", place.ipu,
-                                   " and on IPU ", other.ipu, ", but a stage lives on one"));
+      builder.fail(message("pipeline: stage ", place.stage, " is on IPU ", place.ipu,
+                           " and on IPU ", other.ipu, ", but a stage lives on one"));
     }
   }
   for (ir::Scope& scope : program.scopes) {
@@ -297,8 +297,8 @@ constexpr ir::Program sharded(ir::Program program, const Vec<int>& ipus) {
   {
     ir::Builder builder{program};
     if (ipus.size() != program.nodes.size()) {
-      builder.fail(detail::message("sharded: the program has ", program.nodes.size(),
-                                   " nodes but the placement has ", ipus.size()));
+      builder.fail(message("sharded: the program has ", program.nodes.size(),
+                           " nodes but the placement has ", ipus.size()));
     } else if (names_places(program)) {
       builder.fail("sharded: the program is placed already");
     }
@@ -313,4 +313,4 @@ constexpr ir::Program sharded(ir::Program program, const Vec<int>& ipus) {
   return program;
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

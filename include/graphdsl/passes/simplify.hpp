@@ -3,7 +3,7 @@
 #include <graphdsl/passes/fold.hpp>
 #include <graphdsl/passes/rewrite.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Folds constants, shortens chains of layout ops and shares equal nodes, in one walk. A rule
 /// either changes a node in place or names an earlier node with the same value; what that leaves
@@ -139,7 +139,7 @@ class Simplifier {
       if (!is_full && !sees_through(id, x, Op::broadcast)) continue;
       Shape shape = is_full ? Shape{} : program_.shape(operand(x, 0));
       for (int other = 0; other < count; ++other)
-        if (other != i) detail::broadcast_with(shape, program_.shape(operand(id, other)));
+        if (other != i) broadcast_with(shape, program_.shape(operand(id, other)));
       if (shape != program_.shape(id)) continue;
       const NodeId smaller = is_full ? scalar_of(x, id) : operand(x, 0);
       operand(id, i) = smaller;
@@ -276,4 +276,4 @@ constexpr bool wants_simplifying(const ir::Program& program) {
 
 constexpr void simplify(ir::Builder& builder) { Simplifier{builder}.run(); }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

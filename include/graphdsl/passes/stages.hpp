@@ -12,7 +12,7 @@
 #include <graphdsl/passes/simplify.hpp>
 #include <graphdsl/passes/trim.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// One step from a traced program to a finished one. `capture` gives each its own constant
 /// evaluation, and so its own budget of steps; `build` runs them in a loop.
@@ -43,8 +43,8 @@ constexpr void prune(ir::Builder& builder) { drop_dead_code(builder.program); }
 constexpr bool wants_verifying(const ir::Program& program) { return program.options.verify; }
 
 constexpr void verify(ir::Builder& builder) {
-  if (const detail::Text fault = ir::first_fault(builder.program); !fault.empty())
-    builder.fail(detail::message("the finished graph is malformed: ", fault));
+  if (const Text fault = ir::first_fault(builder.program); !fault.empty())
+    builder.fail(message("the finished graph is malformed: ", fault));
 }
 
 /// Equal nodes are shared before any are cloned on purpose, and copies wait until all have a place.
@@ -69,4 +69,4 @@ inline constexpr Stage stages[] = {
 
 inline constexpr int stage_count = sizeof stages / sizeof(Stage);
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -3,7 +3,7 @@
 #include <graphdsl/passes/accesses.hpp>
 
 // Which nodes of body 0 belong to a batch and which to the update, for loops over batches.
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 enum class Timing : u8 {
   steady,  ///< Made from literals and weights alone, so it is made again wherever it is needed.
@@ -41,9 +41,9 @@ class Timings {
         if (!is_marker && timings_[x] == Timing::batch) fed.push(x);
         if (!is_marker || timings_[x] != Timing::update) continue;
         builder.adopt_context(id);
-        builder.fail(detail::message("accumulation: the gradient of ",
-                                     accesses.describe(program_.index(id)),
-                                     " depends on an earlier gradient or update"));
+        builder.fail(message("accumulation: the gradient of ",
+                             accesses.describe(program_.index(id)),
+                             " depends on an earlier gradient or update"));
       }
     }
     if (fed.empty()) return;
@@ -53,9 +53,8 @@ class Timings {
       moves[group_of(x)] = true;
       if (group_of(x) != group_of(0)) continue;
       builder.adopt_context(x);
-      builder.fail(
-          detail::message("accumulation: the update uses the result of ", name_of(program_[x].op),
-                          ", which differs from batch to batch; only gradients are accumulated"));
+      builder.fail(message("accumulation: the update uses the result of ", name_of(program_[x].op),
+                           ", which differs from batch to batch; only gradients are accumulated"));
     }
     for (const NodeId id : order)
       if (timings_[id] == Timing::batch && moves[group_of(id)]) timings_[id] = Timing::update;
@@ -174,4 +173,4 @@ class Timings {
   Vec<int> groups_;
 };
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

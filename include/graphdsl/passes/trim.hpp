@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/compact.hpp>
 
-namespace graphdsl::passes {
+namespace graphdsl::detail::passes {
 
 /// Drops the results of bodies that no caller uses, and the parameters that are then unused.
 class SignatureTrimmer {
@@ -139,4 +139,4 @@ constexpr void trim_signatures(ir::Builder& builder) {
   SignatureTrimmer{builder}.run();
 }
 
-}  // namespace graphdsl::passes
+}  // namespace graphdsl::detail::passes

@@ -96,7 +96,7 @@ void infer_types(Expr& tree, const std::vector<Tensor>& inputs) {
     return require(tree.operands[2].type == BOOL, "a condition is not a bool");
   const auto [op, types] = operator_of(tree);
   require_type(types, a.type);
-  if (graphdsl::ops::is_comparison(op) || (tree.kind == Expr::unary && op == Op::invalid))
+  if (graphdsl::detail::ops::is_comparison(op) || (tree.kind == Expr::unary && op == Op::invalid))
     tree.type = BOOL;
 }
 

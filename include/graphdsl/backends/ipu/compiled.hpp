@@ -23,18 +23,16 @@ class OutOfMemory : public UnsupportedError {
   using UnsupportedError::UnsupportedError;
 };
 
-constexpr bool supports(DType dtype) { return dtype != DType::f64 && dtype != DType::bf16; }
-
 /// A tile program with its memory plan, whether or not it fits. It holds no tensors. Copies
 /// share it.
 class Compiled {
  public:
-  Compiled(ir::Program source, TileProgram program)
+  Compiled(ir::Program source, detail::TileProgram program)
       : shared_(std::make_shared<const Shared>(std::move(source), std::move(program))) {}
 
   /// The program that was compiled, once composites had been expanded.
   [[nodiscard]] const ir::Program& source() const { return shared_->source; }
-  [[nodiscard]] const TileProgram& tile_program() const { return shared_->program; }
+  [[nodiscard]] const detail::TileProgram& tile_program() const { return shared_->program; }
   [[nodiscard]] const detail::MemoryPlan& memory_plan() const { return shared_->plan; }
 
   /// For each tile, IPU after IPU.
@@ -65,7 +63,7 @@ class Compiled {
   [[nodiscard]] std::vector<Cycles> cycles_by_ipu() const {
     std::vector<Cycles> spent(tile_program().target.ipus);
     detail::CycleEstimator{tile_program()}.for_each_step(
-        [&](const Step&, int ipu, const Cycles& cycles, i64 times) {
+        [&](const detail::Step&, int ipu, const Cycles& cycles, i64 times) {
           spent[ipu].add(cycles, times);
         });
     return spent;
@@ -90,10 +88,10 @@ class Compiled {
 
  private:
   struct Shared {
-    Shared(ir::Program lowered, TileProgram compiled)
+    Shared(ir::Program lowered, detail::TileProgram compiled)
         : source(std::move(lowered)), program(std::move(compiled)), plan(program) {}
     ir::Program source;
-    TileProgram program;
+    detail::TileProgram program;
     detail::MemoryPlan plan;
   };
   std::shared_ptr<const Shared> shared_;
@@ -121,7 +119,7 @@ inline int require_supported(const ir::Program& program, const Target& target) {
   using graphdsl::detail::message;
   using graphdsl::detail::where;
   const auto require_dtype = [](DType dtype, std::string_view what, Site site) {
-    if (supports(dtype)) return;
+    if (has_dtype(dtype)) return;
     throw UnsupportedError{
         message("the IPU has no ", dtype, ", which ", what, where(site), " needs; use f32 or f16")};
   };
@@ -151,10 +149,10 @@ inline Compiled compile(const ir::Program& program, Target target = mk2,
                         const Options& options = {}) {
   detail::require_valid(target, options);
   ir::Program lowered = program;
-  ir::Builder builder{lowered};
-  passes::lower(builder, detail::has_vertex);
+  graphdsl::detail::ir::Builder builder{lowered};
+  detail::passes::lower(builder, detail::has_vertex);
   target.ipus = std::max(target.ipus, detail::require_supported(lowered, target));
-  TileProgram tiles = detail::Compiler{lowered, target, options}.compile();
+  detail::TileProgram tiles = detail::Compiler{lowered, target, options}.compile();
   return Compiled{std::move(lowered), std::move(tiles)};
 }
 

@@ -4,7 +4,7 @@
 
 #include <graphdsl/backends/ipu/target.hpp>
 #include <graphdsl/backends/ipu/view.hpp>
-#include <graphdsl/ir/op.hpp>
+#include <graphdsl/ir/program.hpp>
 
 /// Every constant of the cycle and memory estimates. Those marked "fitted" were chosen with
 /// bench/ipu_calibration; the others are published, or assumed where docs/ipu.md says so.

@@ -7,7 +7,7 @@
 #include <vector>
 
 /// What a vertex can do with the boxes on its tile.
-namespace graphdsl::ipu {
+namespace graphdsl::ipu::detail {
 
 /// An element-wise op, or `full`. The inputs are the first registers, and each instruction's
 /// result is the next.
@@ -88,8 +88,6 @@ struct Custom {
 using Kernel = std::variant<Map, Generate, Check, Reduce, RunningSum, MatMul, Convolution, MaxPool,
                             Indexing, Custom>;
 
-namespace detail {
-
 /// Equal for vertices that can share their code.
 inline std::string code_name(const Kernel& kernel, DType output) {
   std::string name{static_cast<char>(kernel.index()), static_cast<char>(output)};
@@ -105,5 +103,4 @@ inline std::string code_name(const Kernel& kernel, DType output) {
   return name;
 }
 
-}  // namespace detail
-}  // namespace graphdsl::ipu
+}  // namespace graphdsl::ipu::detail

@@ -8,7 +8,7 @@
 
 #include <graphdsl/backends/ipu/view.hpp>
 
-namespace graphdsl::ipu {
+namespace graphdsl::ipu::detail {
 
 struct Range {
   i64 begin = 0;
@@ -63,12 +63,12 @@ struct Mapping {
     return mapping;
   }
 
-  [[nodiscard]] i64 parts() const { return detail::product(grid); }
+  [[nodiscard]] i64 parts() const { return product(grid); }
 
   /// How many parts lie between neighbours along `axis` of the tensor.
   [[nodiscard]] i64 part_stride(std::size_t axis) const {
     const int grid_axis = cuts[axis].grid_axis;
-    return grid_axis == Cut::uncut ? 0 : detail::product(grid, grid_axis + 1, grid.size());
+    return grid_axis == Cut::uncut ? 0 : product(grid, grid_axis + 1, grid.size());
   }
 
   /// Which of the ranges of `axis` a part holds.
@@ -130,8 +130,6 @@ struct Mapping {
   }
 };
 
-namespace detail {
-
 inline Dims extents(const Box& box) {
   Dims result(box.size());
   std::transform(box.begin(), box.end(), result.begin(), [](Range r) { return r.size(); });
@@ -182,5 +180,4 @@ inline Dims even_chunk(const Dims& shape, const Dims& grains, i64 tiles) {
   return best;
 }
 
-}  // namespace detail
-}  // namespace graphdsl::ipu
+}  // namespace graphdsl::ipu::detail

@@ -35,7 +35,7 @@ struct Model {
 
   /// The tile compiler expands composites itself.
   static constexpr bool supports(ir::Op op) { return !is_collective(op); }
-  static constexpr bool supports(DType dtype) { return ipu::supports(dtype); }
+  static constexpr bool supports(DType dtype) { return detail::has_dtype(dtype); }
 
   [[nodiscard]] Loaded compile(const ir::Program& program) const {
     return Loaded{ipu::compile(program, target, options)};

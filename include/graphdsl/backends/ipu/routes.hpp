@@ -8,7 +8,7 @@
 #include <graphdsl/backends/ipu/mapping.hpp>
 #include <graphdsl/backends/ipu/view.hpp>
 
-namespace graphdsl::ipu {
+namespace graphdsl::ipu::detail {
 
 /// The positions start, start + step, ... along one axis of an exchange's destination.
 struct Window {
@@ -28,8 +28,6 @@ struct Run {
   i32 target_offset;
   i32 count;
 };
-
-namespace detail {
 
 /// Works out which part of a partition sends which elements of a view, to fill a given box.
 class Router {
@@ -185,5 +183,4 @@ inline Traffic measure_traffic(const Mapping& source, const View& view, const Ma
   return traffic;
 }
 
-}  // namespace detail
-}  // namespace graphdsl::ipu
+}  // namespace graphdsl::ipu::detail

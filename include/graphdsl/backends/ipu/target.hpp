@@ -51,8 +51,14 @@ inline constexpr Target mk1{.name = "mk1",
 inline constexpr Target mk2{};
 inline constexpr Target bow{.name = "bow", .clock_hz = 1.85e9};
 
+namespace detail {
+
 /// An IPU has no 64-bit types, so i64 is kept in 32 bits, with a check on every value stored.
 constexpr i64 stored_size(DType dtype) { return dtype == DType::i64 ? 4 : size_of(dtype); }
+
+constexpr bool has_dtype(DType dtype) { return dtype != DType::f64 && dtype != DType::bf16; }
+
+}  // namespace detail
 
 struct Options {
   /// What f16 products are summed in: f32, or f16, which is quicker, smaller and less exact.

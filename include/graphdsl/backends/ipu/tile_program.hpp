@@ -10,7 +10,7 @@
 #include <graphdsl/backends/ipu/routes.hpp>
 #include <graphdsl/backends/ipu/target.hpp>
 
-namespace graphdsl::ipu {
+namespace graphdsl::ipu::detail {
 
 using BufferId = int;
 using SequenceId = int;
@@ -42,7 +42,7 @@ struct Buffer {
   std::string name{};               ///< A variable's name, or what a temporary is for.
   std::vector<std::byte> values{};  ///< A constant, as the host holds it.
 
-  [[nodiscard]] i64 bytes() const { return detail::product(shape) * stored_size(element); }
+  [[nodiscard]] i64 bytes() const { return product(shape) * stored_size(element); }
 };
 
 /// One vertex for each part of `output`, on that part's tile. All operands share that grid.
@@ -119,7 +119,7 @@ struct TileProgram {
   std::vector<Dims> part_sizes{};  ///< By mapping: the elements in each part.
   std::vector<Buffer> buffers{};
   std::vector<Route> routes{};
-  std::vector<detail::Traffic> traffic{};  ///< By route.
+  std::vector<Traffic> traffic{};  ///< By route.
   std::vector<Sequence> sequences{1};
   std::vector<Function> functions{1};  ///< The first is the main program.
   std::vector<Origin> origins{};
@@ -156,7 +156,7 @@ struct TileProgram {
     const Buffer& to = buffers[transfer.target];
     const Route& route = routes[transfer.route];
     return from.mapping == to.mapping && from.ipu == to.ipu && from.first_tile == to.first_tile &&
-           route.window.count < 0 && route.view.is_whole(detail::product(from.shape));
+           route.window.count < 0 && route.view.is_whole(product(from.shape));
   }
 
   /// Calls `visit(BufferId)` for what a step reads or writes itself, leaving out nested steps.
@@ -197,4 +197,4 @@ struct TileProgram {
   }
 };
 
-}  // namespace graphdsl::ipu
+}  // namespace graphdsl::ipu::detail

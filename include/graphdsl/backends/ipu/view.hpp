@@ -9,11 +9,9 @@
 #include <optional>
 #include <vector>
 
-namespace graphdsl::ipu {
+namespace graphdsl::ipu::detail {
 
 using Dims = std::vector<i64>;
-
-namespace detail {
 
 constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
@@ -44,8 +42,6 @@ inline bool advance(Dims& index, const Dims& shape) {
   return false;
 }
 
-}  // namespace detail
-
 /// A strided selection of a buffer's elements, counted in the buffer's row-major order. Reshape,
 /// permute, slice and broadcast only change a view: nothing moves until a vertex needs the data.
 struct View {
@@ -53,10 +49,10 @@ struct View {
   Dims strides;
   i64 offset = 0;
 
-  static View whole(const Dims& shape) { return {shape, detail::row_major_strides(shape), 0}; }
+  static View whole(const Dims& shape) { return {shape, row_major_strides(shape), 0}; }
   friend auto operator<=>(const View&, const View&) = default;
 
-  [[nodiscard]] i64 size() const { return detail::product(shape); }
+  [[nodiscard]] i64 size() const { return product(shape); }
 
   /// The same selection with as few axes as possible, and at least one.
   [[nodiscard]] View collapsed() const {
@@ -126,4 +122,4 @@ struct View {
   }
 };
 
-}  // namespace graphdsl::ipu
+}  // namespace graphdsl::ipu::detail

@@ -5,6 +5,8 @@
 
 namespace graphdsl::poplar::detail {
 
+namespace passes = graphdsl::detail::passes;
+
 inline bool runs_on_host(const ir::Program& program, NodeId id) {
   return program[id].op == Op::custom && program.extensions[program.index(id)]->kernel != nullptr;
 }

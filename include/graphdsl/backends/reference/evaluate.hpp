@@ -4,8 +4,7 @@
 #include <graphdsl/runtime/check.hpp>
 #include <span>
 
-namespace graphdsl::reference {
-namespace detail {
+namespace graphdsl::reference::detail {
 
 template <class W>
 Values<W> widened(const HostTensor& x) {
@@ -139,8 +138,6 @@ inline void run_check(const ir::Program& program, ir::NodeId id, const HostTenso
     if (!check.accepts(x.at<i64>(i))) fail_check(program, id, x.at<i64>(i));
 }
 
-}  // namespace detail
-
 /// The value of a primitive that has no effect and runs no body, given those of its operands.
 /// The template parameters are there so that only callers compile it.
 template <class Real = f64, class Whole = i64>
@@ -150,17 +147,17 @@ HostTensor evaluate(const ir::Program& program, ir::NodeId id,
   switch (program[id].op) {
     case ir::Op::constant:
       return {type, program.data.data() + program.attributes<ir::Data>(id).offset};
-    case ir::Op::check: detail::run_check(program, id, *operands[0]); [[fallthrough]];
+    case ir::Op::check: run_check(program, id, *operands[0]); [[fallthrough]];
     case ir::Op::reshape: return {type, operands[0]->data()};
     case ir::Op::cast: return operands[0]->to(type.dtype);
-    case ir::Op::custom: return detail::run_custom(program, id, operands);
+    case ir::Op::custom: return run_custom(program, id, operands);
     default: break;
   }
   if (type.shape.size() == 0) return HostTensor{type};
   if (is_float(ops::is_comparison(program[id].op) ? operands[0]->dtype() : type.dtype)) {
-    return detail::narrowed(detail::Evaluation<Real>{program, id, operands}.compute(), type);
+    return narrowed(Evaluation<Real>{program, id, operands}.compute(), type);
   }
-  return detail::narrowed(detail::Evaluation<Whole>{program, id, operands}.compute(), type);
+  return narrowed(Evaluation<Whole>{program, id, operands}.compute(), type);
 }
 
-}  // namespace graphdsl::reference
+}  // namespace graphdsl::reference::detail

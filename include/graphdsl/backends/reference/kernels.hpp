@@ -10,6 +10,8 @@
 // the caller rounds or wraps each result to the node's dtype.
 namespace graphdsl::reference::detail {
 
+namespace ir = graphdsl::detail::ir;
+namespace ops = graphdsl::detail::ops;
 using namespace graphdsl::detail;
 using ir::Op;
 

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <graphdsl/core/dtype.hpp>
+#include <graphdsl/ir/program.hpp>
 #include <optional>
 #include <string_view>
 
 // The numbers in onnx.proto that graphdsl reads or writes.
 namespace graphdsl::onnx::detail {
 
+namespace ir = graphdsl::detail::ir;
+namespace ops = graphdsl::detail::ops;
 using namespace graphdsl::detail;
 
 // clang-format off

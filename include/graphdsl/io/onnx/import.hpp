@@ -92,7 +92,7 @@ class Component {
   /// It is a template so that only code that imports a model compiles the reference's kernels.
   template <class Real = f64>
   Component(const graphdsl::Graph& g, const Model& model, ImportOptions options = {})
-      : Component{g, model, std::move(options), reference::evaluate<Real>} {}
+      : Component{g, model, std::move(options), reference::detail::evaluate<Real>} {}
   Component(const graphdsl::Graph&, Model&&, ImportOptions = {}) = delete;
 
   /// Applies the model to `inputs`, whose shapes bind its symbolic axes. `outputs` may name any of
@@ -139,7 +139,7 @@ class Component {
   /// Imports the model into a graph that is thrown away, to see which values it asks for.
   std::set<std::string> deciding_inputs(const NamedTensors& examples, Site site) const {
     ir::Program program;
-    ir::Builder builder{program};
+    detail::ir::Builder builder{program};
     Component trial{
         graphdsl::Graph{builder}, model_, {.random = options_.random}, folder_.evaluator()};
     trial.is_trial_ = true;

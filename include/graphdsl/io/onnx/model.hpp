@@ -10,12 +10,16 @@
 // An ONNX file as plain data.
 namespace graphdsl::onnx {
 
+namespace detail {
+
 /// The newest version of the standard operators that can be imported.
 inline constexpr i64 newest_opset = 29;
 /// How deep graphs may lie within graphs, and calls within functions.
 inline constexpr int max_nesting = 32;
 /// How many nodes, attributes, tensors, axes and names a file may hold together.
 inline constexpr i64 max_records = i64{1} << 21;
+
+}  // namespace detail
 
 /// An initializer, or the value of an attribute.
 struct Tensor {

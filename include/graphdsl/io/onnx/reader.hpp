@@ -9,11 +9,10 @@
 #include <graphdsl/io/text.hpp>
 
 namespace graphdsl::onnx {
+namespace detail {
 
 /// Protobuf's own limit. A larger model keeps its weights as external data, which has none.
 inline constexpr std::uintmax_t max_file_size = (std::uintmax_t{1} << 31) - 1;
-
-namespace detail {
 
 class ModelReader {
  public:
@@ -261,6 +260,15 @@ inline std::string contents_of(const std::filesystem::path& file) {
   return bytes;
 }
 
+/// Reads a file with one TensorProto, as the test data of ONNX and its model zoo are.
+inline Tensor read_tensor(const std::filesystem::path& file) {
+  return naming_faults(file.string(), [&] {
+    ExternalData external{file};
+    const std::string bytes = contents_of(file);
+    return TensorReader{bytes}.finish(external);
+  });
+}
+
 }  // namespace detail
 
 /// Reads a model from memory, where it cannot have external data. Messages call it `source`.
@@ -280,15 +288,6 @@ inline Model read(const std::filesystem::path& file) {
   });
   model.source = file.string();
   return model;
-}
-
-/// Reads a file with one TensorProto, as the test data of ONNX and its model zoo are.
-inline Tensor read_tensor(const std::filesystem::path& file) {
-  return detail::naming_faults(file.string(), [&] {
-    detail::ExternalData external{file};
-    const std::string bytes = detail::contents_of(file);
-    return detail::TensorReader{bytes}.finish(external);
-  });
 }
 
 }  // namespace graphdsl::onnx

@@ -3,7 +3,7 @@
 #include <graphdsl/core/math.hpp>
 #include <graphdsl/passes/planning/liveness.hpp>
 
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 inline constexpr i64 alignment = 64;
 
@@ -219,4 +219,4 @@ constexpr Arena plan_arena(const ir::Program& program, const Schedule& schedule,
   return ArenaPlanner{program, schedule, liveness}.run();
 }
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

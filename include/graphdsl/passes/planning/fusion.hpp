@@ -3,7 +3,7 @@
 #include <graphdsl/passes/planning/recipe.hpp>
 #include <graphdsl/passes/planning/views.hpp>
 
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 /// What fusion decided for a node of a loop.
 struct Member {
@@ -282,4 +282,4 @@ constexpr Groups find_groups(const ir::Program& program, const Views& views, boo
   return Fuser{program, views, fuse}.run();
 }
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

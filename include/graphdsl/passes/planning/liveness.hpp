@@ -2,7 +2,7 @@
 
 #include <graphdsl/passes/planning/steps.hpp>
 
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 /// What is known of the memory that a node owns.
 struct Life {
@@ -169,4 +169,4 @@ constexpr Liveness find_lives(const ir::Program& program, const Schedule& schedu
   return LifeFinder{program, schedule}.run();
 }
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

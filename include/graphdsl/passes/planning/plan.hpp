@@ -3,7 +3,7 @@
 #include <graphdsl/passes/planning/arena.hpp>
 #include <type_traits>
 
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 /// All that an executor needs besides the program.
 struct Plan {
@@ -108,4 +108,4 @@ inline constexpr Plan plan_of{
     staged::trimmed<staged::ScheduleFields, staged::schedule<P>>.view(),
     staged::trimmed<staged::ArenaFields, staged::arena<P>>.view()};
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

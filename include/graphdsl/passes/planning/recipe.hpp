@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <graphdsl/core/dtype.hpp>
-#include <graphdsl/ir/op.hpp>
+#include <graphdsl/ir/program.hpp>
 
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 using Word = std::uint64_t;
 
@@ -96,4 +96,4 @@ struct Recipe {
   }
 };
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

@@ -3,7 +3,7 @@
 #include <bit>
 #include <graphdsl/passes/planning/fusion.hpp>
 
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 /// One thing to run. Its inputs and then its outputs are consecutive ports.
 struct Step {
@@ -257,4 +257,4 @@ constexpr Schedule write_steps(const ir::Program& program, const Views& views,
   return StepWriter{program, views, groups}.run();
 }
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

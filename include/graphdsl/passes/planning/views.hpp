@@ -4,11 +4,10 @@
 
 /// Plans for an executor with one flat memory: views, fusion groups, liveness and an arena.
 /// They read programs through raw pointers, since each call counts against the constexpr budget.
-namespace graphdsl::planning {
+namespace graphdsl::detail::planning {
 
 using ir::NodeId;
 using ir::Op;
-using ir::Vec;
 
 /// How a node gets its value.
 enum class Role : u8 {
@@ -285,4 +284,4 @@ constexpr Views find_views(const ir::Program& program, bool fuse = true) {
   return ViewFinder{program, fuse}.run();
 }
 
-}  // namespace graphdsl::planning
+}  // namespace graphdsl::detail::planning

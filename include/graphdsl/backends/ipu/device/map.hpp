@@ -10,6 +10,8 @@
 
 namespace graphdsl::ipu::detail {
 
+namespace ops = graphdsl::detail::ops;
+
 /// Interprets fused element-wise code over one box, with the ops' own scalar meanings. Each
 /// result is rounded to its dtype, so fusion changes no value.
 class MapRunner {

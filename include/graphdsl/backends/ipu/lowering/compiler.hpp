@@ -10,6 +10,8 @@
 
 namespace graphdsl::ipu::detail {
 
+namespace passes = graphdsl::detail::passes;
+
 /// Turns a program of primitives into a tile program: its effects and control flow here, and the
 /// rest in Primitives.
 class Compiler {

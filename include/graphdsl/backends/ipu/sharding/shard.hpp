@@ -95,7 +95,7 @@ Built shard(Fn&& fn, const Target& target, const graphdsl::Options& run = {},
             const Options& options = {}) {
   ir::Program traced;
   traced.options = run;
-  ir::Builder builder{traced};
+  graphdsl::detail::ir::Builder builder{traced};
   builder.scope_per_node = true;
   Graph graph{builder};
   std::forward<Fn>(fn)(graph);

@@ -70,8 +70,8 @@ AnyTensor arg_extreme(const Call& c) {
   const int axis = axis_among(c.integer("axis", 0), std::max(c[0].rank(), 1));
   const AnyTensor x = Largest ? c[0] : reversed_order(c[0]);
   const bool keep = c.flag("keepdims", true);
-  if (!c.flag("select_last_index") || x.rank() == 0) return ops::argmax(x, axis, keep);
-  return x.size(axis) - 1 - ops::argmax(ops::flip(x, {axis}), axis, keep);
+  if (!c.flag("select_last_index") || x.rank() == 0) return ops::argmax_along(x, axis, keep);
+  return x.size(axis) - 1 - ops::argmax_along(ops::flip(x, {axis}), axis, keep);
 }
 
 /// Picks the best of the rest k times, which also sorts them.
@@ -125,7 +125,7 @@ AnyTensor over_rows(const Call& c) {
 }
 
 inline AnyTensor hardmax(const AnyTensor& x, i64 axis) {
-  const AnyTensor best = ops::argmax(x, axis, true);
+  const AnyTensor best = ops::argmax_along(x, axis, true);
   return shaped_as(best == ops::positions(x.owner(), DType::i64, x.shape(), axis), x);
 }
 
