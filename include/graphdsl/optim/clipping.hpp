@@ -23,11 +23,6 @@ constexpr AnyTensor clipping_bound(const char* op, const Hyper& bound, const Any
                                   : ops::scalar_like(like, bound.number);
 }
 
-constexpr ir::Builder& owner_of(const Gradients& gradients) {
-  return gradients.variables.builder != nullptr ? *gradients.variables.builder
-                                                : throw GraphError{"there are no gradients"};
-}
-
 }  // namespace detail
 
 /// Scales the gradients together so that their joint 2-norm is at most `max_norm`, and gives the

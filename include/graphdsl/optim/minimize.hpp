@@ -25,14 +25,49 @@ constexpr Vec<int> count_optimizers(const ir::Program& program) {
   return counts;
 }
 
-/// Weights with equal keys share a step count and other scalars. The stages of a pipeline that does
-/// not accumulate update at different times, so each has its own.
-constexpr int sharing_key(const AnyTensor& gradient) {
+/// Weights that share a step count and other scalars.
+struct UpdateGroup {
+  DType dtype;
+  int stage;
+  Vec<int> members;  ///< Positions among the gradients.
+};
+
+/// The stages of a pipeline that does not accumulate update at different times.
+constexpr int updating_stage(const AnyTensor& gradient) {
   const ir::Program& program = gradient.owner().program;
-  const bool staggered = program.options.pipeline && program.options.accumulation == 1;
+  if (!program.options.pipeline || program.options.accumulation != 1) return 0;
   const ir::Scope& scope = program.scope(gradient.node);
-  const int stage = !staggered ? 0 : 1 + (scope.stage >= 0 ? scope.stage : scope.ipu);
-  return 2 * stage + (gradient.dtype() == DType::f64 ? 1 : 0);
+  return scope.stage >= 0 ? scope.stage : scope.ipu;
+}
+
+constexpr void require_fit(const AnyVariable& variable, const AnyTensor& gradient) {
+  if (ops::type_index(gradient) == variable.owner().program.variables[variable.index].type ||
+      gradient.type() == TensorType{computed(variable.dtype()), variable.shape()}) {
+    return;
+  }
+  ops::fail(gradient, "apply_gradients: the variable '", variable.name(), "' is ", variable.type(),
+            " but its gradient is ", gradient.type());
+}
+
+/// Sorts those of `parameters` that have a gradient.
+constexpr Vec<UpdateGroup> update_groups(const Gradients& gradients, const Parameters& parameters) {
+  ir::Builder& builder = owner_of(gradients);
+  Vec<bool> wanted(builder.program.variables.size(), false);
+  for (const int variable : parameters.indices) wanted[variable] = true;
+  Vec<UpdateGroup> groups;
+  for (int i = 0; i < gradients.size(); ++i) {
+    if (!wanted[gradients.variables.indices[i]]) continue;
+    const AnyTensor& gradient = gradients.values[i];
+    require_fit(gradients.variables[i], gradient);
+    const DType dtype = gradient.dtype() == DType::f64 ? DType::f64 : DType::f32;
+    const int stage = updating_stage(gradient);
+    int at = 0;
+    while (at < groups.size() && (groups[at].dtype != dtype || groups[at].stage != stage)) ++at;
+    if (at == groups.size()) groups.push({dtype, stage, {}});
+    groups[at].members.push(i);
+  }
+  if (groups.empty()) builder.fail("apply_gradients: none of the parameters has a gradient");
+  return groups;
 }
 
 /// A 16-bit weight is the rounding of a master in f32. If it is not, it has been set or loaded, and
@@ -59,8 +94,7 @@ constexpr void update_weight(OptimizerStep& step, const Rule& rule, const AnyVar
 template <std::derived_from<Gradients> Given, Optimizer Rule>
 constexpr void apply_gradients(const Given& gradients, const Rule& optimizer,
                                const Parameters& parameters, Site site = {}) {
-  if (gradients.variables.builder == nullptr) throw GraphError{"apply_gradients: no gradients"};
-  detail::ir::Builder& builder = *gradients.variables.builder;
+  detail::ir::Builder& builder = detail::owner_of(gradients);
   const detail::CallSite call{builder, site};
   if (builder.failed()) return;
   const detail::ir::ContextGuard guard{builder};
@@ -68,41 +102,22 @@ constexpr void apply_gradients(const Given& gradients, const Rule& optimizer,
   if constexpr (requires { gradients.finite; }) proceed = gradients.finite;
 
   const detail::Vec<int> earlier = detail::count_optimizers(builder.program);
-  detail::Vec<int> keys(earlier.size(), -1), distinct;
-  for (const int variable : parameters.indices) keys[variable] = -2;
-  for (int i = 0; i < gradients.size(); ++i) {
-    int& key = keys[gradients.variables.indices[i]];
-    if (key == -1) continue;
-    key = detail::sharing_key(gradients.values[i]);
-    if (distinct.find(key) < 0) distinct.push(key);
-    const AnyVariable variable = gradients.variables[i];
-    if (detail::ops::type_index(gradients.values[i]) !=
-            builder.program.variables[variable.index].type &&
-        gradients.values[i].type() !=
-            TensorType{detail::computed(variable.dtype()), variable.shape()}) {
-      detail::ops::fail(gradients.values[i], "apply_gradients: the variable '", variable.name(),
-                        "' is ", variable.type(), " but its gradient is ",
-                        gradients.values[i].type());
-    }
-  }
-  if (distinct.empty()) builder.fail("apply_gradients: none of the parameters has a gradient");
-
-  for (const int key : distinct) {
-    detail::OptimizerStep step{builder, key % 2 == 1 ? DType::f64 : DType::f32, proceed};
-    int i = 0;
-    const auto select_next = [&] {
-      while (i < gradients.size() && keys[gradients.variables.indices[i]] != key) ++i;
-      if (i == gradients.size() || builder.failed()) return false;
+  for (const detail::UpdateGroup& group : detail::update_groups(gradients, parameters)) {
+    if (builder.failed()) return;
+    detail::OptimizerStep step{builder, group.dtype, proceed};
+    const auto select = [&](int i) {
+      const int variable = gradients.variables.indices[i];
       detail::update_beside(gradients.values[i]);
-      step.select(gradients.variables.indices[i], earlier[gradients.variables.indices[i]]);
-      return true;
+      step.select(variable, earlier[variable]);
     };
-    if (!select_next()) return;
+    // What the group shares is kept under the name of its first weight.
+    const int first = group.members[0];
+    select(first);
     const auto rule = optimizer.rule(step);
-    do {
+    for (const int i : group.members) {
+      if (i != first) select(i);
       detail::update_weight(step, rule, gradients.variables[i], gradients.values[i]);
-      ++i;
-    } while (select_next());
+    }
   }
 }
 

@@ -21,6 +21,11 @@ struct Hyper {
 
 namespace detail {
 
+constexpr ir::Builder& owner_of(const Gradients& gradients) {
+  return gradients.variables.builder != nullptr ? *gradients.variables.builder
+                                                : throw GraphError{"there are no gradients"};
+}
+
 /// New nodes belong to the update, in the scope where `near` was made.
 constexpr void update_beside(const AnyTensor& near) {
   ir::Builder& builder = near.owner();
