@@ -104,11 +104,14 @@ constexpr AnyTensor argmax(const AnyTensor& x, const Shape& axes = {}, bool keep
   return drop_axes(reshape(argmax_along(rows, 1), kept), mask, keep);
 }
 
+/// `x` in the opposite order of size. Integers wrap, so -x - 1 reverses every one of them.
+constexpr AnyTensor reversed_order(const AnyTensor& x) {
+  return is_float(x.dtype()) ? -x : is_integer(x.dtype()) ? -x - 1 : !x;
+}
+
 constexpr AnyTensor argmin(const AnyTensor& x, const Shape& axes = {}, bool keep = false) {
   checked_axes("argmin", x, axes);
-  // Integers wrap, so that -x - 1 reverses the order of every one of them.
-  const AnyTensor reversed = is_float(x.dtype()) ? -x : is_integer(x.dtype()) ? -x - 1 : !x;
-  return argmax(reversed, axes, keep);
+  return argmax(reversed_order(x), axes, keep);
 }
 
 }  // namespace detail::ops

@@ -4,7 +4,7 @@
 #include <compare>
 #include <cstddef>
 #include <functional>
-#include <graphdsl/core/dtype.hpp>
+#include <graphdsl/core/math.hpp>
 #include <numeric>
 #include <optional>
 #include <vector>
@@ -13,8 +13,7 @@ namespace graphdsl::ipu::detail {
 
 using Dims = std::vector<i64>;
 
-constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
-constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
+using graphdsl::detail::ceil_div, graphdsl::detail::round_up;
 
 inline i64 product(const Dims& dims, std::size_t first, std::size_t last) {
   i64 result = 1;

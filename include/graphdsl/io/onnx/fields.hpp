@@ -15,7 +15,7 @@ using namespace graphdsl::detail;
 
 // clang-format off
 enum class ModelField : std::uint32_t {
-  ir_version = 1, producer_name = 2, producer_version = 3, graph = 7, opset_import = 8,
+  ir_version = 1, producer_name = 2, graph = 7, opset_import = 8,
   functions = 25,
 };
 enum class OpsetField : std::uint32_t { domain = 1, version = 2 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <graphdsl/io/file.hpp>
 #include <graphdsl/io/onnx/model.hpp>
 #include <graphdsl/io/onnx/tensor_reader.hpp>
@@ -248,16 +247,9 @@ inline void require_size_within_limit(std::uintmax_t size) {
 }
 
 inline std::string contents_of(const std::filesystem::path& file) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(file, error);
-  if (error) throw Malformed{error.message()};
-  require_size_within_limit(size);
-  std::string bytes(size, '\0');
-  std::ifstream stream{file, std::ios::binary};
-  if (!stream.read(bytes.data(), static_cast<std::streamsize>(size))) {
-    throw Malformed{std::generic_category().message(errno)};
-  }
-  return bytes;
+  const io::detail::Source source{file};
+  require_size_within_limit(source.size());
+  return source.text(0, source.size());
 }
 
 /// Reads a file with one TensorProto, as the test data of ONNX and its model zoo are.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <graphdsl/backends/ipu/view.hpp>
-#include <graphdsl/ir/program.hpp>
+#include <graphdsl/passes/rewrite.hpp>
 #include <map>
 #include <numeric>
 #include <set>
@@ -10,14 +10,9 @@
 
 namespace graphdsl::ipu::detail {
 
-inline Dims dims_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
+namespace passes = graphdsl::detail::passes;
 
-inline std::vector<int> callees(const ir::Program& program, ir::NodeId id) {
-  if (!ir::is_control_flow(program[id].op)) return {};
-  if (program[id].op != ir::Op::cond) return {program.index(id)};
-  const auto branches = program.attributes<ir::Branches>(id);
-  return {static_cast<int>(branches.if_true), static_cast<int>(branches.if_false)};
-}
+inline Dims dims_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 /// The sets of variables that an update combines element by element, such as a weight, its
 /// accumulated gradient and its moments.
@@ -86,7 +81,8 @@ class Analysis {
             only_user_[operand] == unused || only_user_[operand] == id ? id : shared;
       }
       if (program_[id].op == ir::Op::assign) assigned[index].insert(program_.index(id));
-      for (const int callee : callees(program_, id)) {
+      if (!is_control_flow(program_[id].op)) continue;
+      for (const int callee : passes::callees(program_, id)) {
         visit(callee);
         ++call_sites[callee];
         assigned[index].insert(assigned[callee].begin(), assigned[callee].end());

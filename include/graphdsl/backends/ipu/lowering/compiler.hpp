@@ -10,8 +10,6 @@
 
 namespace graphdsl::ipu::detail {
 
-namespace passes = graphdsl::detail::passes;
-
 /// Turns a program of primitives into a tile program: its effects and control flow here, and the
 /// rest in Primitives.
 class Compiler {
@@ -115,7 +113,7 @@ class Compiler {
   }
 
   Values lower_control_flow(Frame& frame, ir::NodeId id) {
-    for (const int callee : callees(source_, id)) {
+    for (const int callee : passes::callees(source_, id)) {
       for (const int variable : analysis_.assigned[callee]) {
         frame.preserve(emit_.program.variables[variable], frame.position);
       }
@@ -169,7 +167,7 @@ class Compiler {
 
   /// The results stay where the first branch leaves them, if it is free to give that memory away.
   Values lower_cond(ir::NodeId id, Values arguments, const std::set<BufferId>& spent) {
-    const std::vector<int> bodies = callees(source_, id);
+    const ir::Vec<int> bodies = passes::callees(source_, id);
     const int ipu = std::exchange(emit_.at.ipu, emit_.ipu_of(arguments.front()));
     const BufferId predicate = emit_.materialize(arguments.front());
     emit_.at.ipu = ipu;

@@ -124,23 +124,16 @@ inline AnyTensor hyperbolic_cosine(const Call&, const AnyTensor& x) {
   return (ops::exp(x) + ops::exp(-x)) * 0.5;
 }
 
+inline AnyTensor elu(const Call& c, const AnyTensor& x) { return ops::elu(x, c.real("alpha", 1)); }
 /// The branch not taken sees no large value, which would make its gradient NaN.
-inline AnyTensor exponential_unit(const AnyTensor& x, f64 height, f64 width = 1) {
-  return ops::where(x > 0, x, ops::expm1(ops::where(x > 0, 0, x) / width) * height);
-}
-inline AnyTensor elu(const Call& c, const AnyTensor& x) {
-  return exponential_unit(x, c.real("alpha", 1));
-}
 inline AnyTensor celu(const Call& c, const AnyTensor& x) {
-  return exponential_unit(x, c.real("alpha", 1), c.real("alpha", 1));
+  const f64 alpha = c.real("alpha", 1);
+  return ops::where(x > 0, x, ops::expm1(ops::where(x > 0, 0, x) / alpha) * alpha);
 }
 inline AnyTensor selu(const Call& c, const AnyTensor& x) {
-  return exponential_unit(x, c.real("alpha", 1.67326324F)) * c.real("gamma", 1.05070099F);
+  return ops::elu(x, c.real("alpha", 1.67326324F)) * c.real("gamma", 1.05070099F);
 }
-inline AnyTensor softplus(const Call&, const AnyTensor& x) {
-  const AnyTensor large = x > 40;
-  return ops::where(large, x, ops::log1p(ops::exp(ops::where(large, 0, x))));
-}
+inline AnyTensor softplus(const Call&, const AnyTensor& x) { return ops::softplus(x, 1, 40); }
 inline AnyTensor mish(const Call& c, const AnyTensor& x) { return x * ops::tanh(softplus(c, x)); }
 inline AnyTensor softsign(const Call&, const AnyTensor& x) { return x / (1 + ops::abs(x)); }
 inline AnyTensor hard_sigmoid(const Call& c, const AnyTensor& x) {
@@ -221,8 +214,7 @@ inline constexpr Operator elementwise_operators[] = {
     {"HardSwish", widened<hard_swish>},
     {"IsInf", is_infinite, "detect_negative detect_positive"},
     {"IsNaN", [](const Call& c) { return ops::isnan(c[0]); }},
-    {"LeakyRelu", [](const Call& c) { return ops::where(c[0] > 0, c[0], c[0] * c.real("alpha", 0.01F)); },
-     "alpha"},
+    {"LeakyRelu", [](const Call& c) { return ops::leaky_relu(c[0], c.real("alpha", 0.01F)); }, "alpha"},
     {"Less", binary<ops::less>, legacy_broadcast},
     {"LessOrEqual", binary<ops::less_equal>},
     {"Log", unary<Op::log>},
@@ -238,7 +230,7 @@ inline constexpr Operator elementwise_operators[] = {
     {"Or", binary<ops::logical_or>, legacy_broadcast},
     {"PRelu", prelu},
     {"Pow", power, legacy_broadcast},
-    {"Reciprocal", [](const Call& c) { return 1 / c[0]; }},
+    {"Reciprocal", [](const Call& c) { return ops::reciprocal(c[0]); }},
     {"Relu", unary<Op::relu>},
     {"Round", [](const Call& c) { return ops::round(c[0]); }},
     {"Selu", widened<selu>, "alpha gamma"},

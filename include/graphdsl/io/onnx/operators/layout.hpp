@@ -92,8 +92,7 @@ inline Items split(const Call& c) {
   const i64 extent = c[0].size(axis);
   const i64 count = std::ssize(c.node.outputs);
   Integers lengths = c.list(1, "split");
-  if (lengths.empty() && count > 0)
-    lengths = even_lengths(extent, (extent + count - 1) / count, count);
+  if (lengths.empty() && count > 0) lengths = even_lengths(extent, ceil_div(extent, count), count);
   if (std::ssize(lengths) != count || c.integer("num_outputs", count) != count) {
     reject("the number of parts is not that of the outputs, {}", count);
   }

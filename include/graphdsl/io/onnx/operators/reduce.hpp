@@ -60,15 +60,10 @@ AnyTensor reduce_extreme(const Call& c) {
   return ops::full_like(reduction<total>(c), neutral.literal);
 }
 
-/// `x` in the opposite order of size. Unlike negation, it cannot overflow.
-inline AnyTensor reversed_order(const AnyTensor& x) {
-  return is_float(x.dtype()) ? -x : -1 - ops::cast(x, DType::i64);
-}
-
 template <bool Largest>
 AnyTensor arg_extreme(const Call& c) {
   const int axis = axis_among(c.integer("axis", 0), std::max(c[0].rank(), 1));
-  const AnyTensor x = Largest ? c[0] : reversed_order(c[0]);
+  const AnyTensor x = Largest ? c[0] : ops::reversed_order(c[0]);
   const bool keep = c.flag("keepdims", true);
   if (!c.flag("select_last_index") || x.rank() == 0) return ops::argmax_along(x, axis, keep);
   return x.size(axis) - 1 - ops::argmax_along(ops::flip(x, {axis}), axis, keep);
@@ -79,7 +74,7 @@ inline Items top_k(const Call& c) {
   const int axis = c.axis(-1);
   const i64 k = c.has(1) ? c.known_value<i64>(1) : c.integer("k");
   if (k < 0 || k > c[0].size(axis)) reject("k = {} does not fit {}", k, Call::name(c[0]));
-  const AnyTensor x = ops::detach(c.flag("largest", true) ? c[0] : reversed_order(c[0]));
+  const AnyTensor x = ops::detach(c.flag("largest", true) ? c[0] : ops::reversed_order(c[0]));
   const AnyTensor position = ops::positions(c.builder, DType::i64, x.shape(), axis);
   AnyTensor free = ops::full(c.builder, {DType::boolean, x.shape()}, true);
   Sequence picks{ops::full(c.builder, {DType::i64, x.shape().with(axis, 0)}, 0)};
