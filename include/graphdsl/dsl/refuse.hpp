@@ -9,7 +9,7 @@ namespace graphdsl {
 
 /// Not for users. It is outside `detail` because its name is printed before each piece of a
 /// message.
-template <std::size_t Size>
+template <int Size>
 struct Says {
   char text[Size];
 };
@@ -41,14 +41,19 @@ constexpr std::size_t piece_count(const ir::Verdict& verdict) {
   return count;
 }
 
+/// `Size` is a parameter so that Clang prints its value, and not the expression that gave it.
+template <int Size>
+constexpr Says<Size> says(const char* text) {
+  Says<Size> made{};
+  for (int i = 0; i + 1 < Size; ++i) made.text[i] = text[i];
+  made.text[Size - 1] = '\0';
+  return made;
+}
+
 template <class Judged, std::size_t Piece>
 constexpr auto piece() {
   constexpr int first = piece_start(Judged::verdict, Piece);
-  constexpr int length = piece_end(Judged::verdict, first) - first;
-  Says<length + 1> says{};
-  for (int i = 0; i < length; ++i) says.text[i] = Judged::verdict.reason[first + i];
-  says.text[length] = '\0';
-  return says;
+  return says<piece_end(Judged::verdict, first) - first + 1>(Judged::verdict.reason + first);
 }
 
 template <auto... Text>
