@@ -10,7 +10,7 @@ def check_syntax(build, source, *flags):
     """The compiler's messages, and whether it accepted the file."""
     entries = json.loads((Path(build) / "compile_commands.json").read_text())
     entry = next(entry for entry in entries if entry["file"].endswith("support/golden.cpp"))
-    words = shlex.split(entry["command"])
+    words = shlex.split(entry["command"].replace("-isystem ", "-isystem"))
     compiler = words[: next(i for i, word in enumerate(words) if word.startswith("-"))]
     kept = [word for word in words if word.startswith(("-I", "-isystem", "-D", "-std="))]
     command = [*compiler, *kept, *flags, "-fsyntax-only", str(source.resolve())]
