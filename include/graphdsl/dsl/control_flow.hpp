@@ -67,9 +67,10 @@ constexpr auto scan(i64 count, const Carry& initial, const Sliced& xs, const ops
   ops::LoopWriter loop{builder, "scan", count, carried, sliced, options.reverse};
   Dealer parameters{loop.parameters};
   const auto carry = parameters.like(initial);
-  const auto made = step(carry, map_tensors(xs, [&]<class X>(const X&) {
-                           return typed_by<one_slice, X>(parameters.tensors[parameters.next++]);
-                         }));
+  auto slices = map_tensors(xs, [&]<class X>(const X&) {
+    return typed_by<one_slice, X>(parameters.tensors[parameters.next++]);
+  });
+  const auto made = step(carry, static_cast<decltype(slices)&&>(slices));
   constexpr bool is_pair = PairLike<std::remove_const_t<decltype(made)>>;
   static_assert(is_pair, "graphdsl: a scan's step must return std::pair{carry, output}");
   if constexpr (is_pair) {
