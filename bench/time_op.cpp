@@ -14,7 +14,7 @@
 namespace {
 
 namespace gd = graphdsl;
-namespace ops = graphdsl::ops;
+namespace ops = graphdsl::detail::ops;
 using gd::AnyTensor, gd::i64;
 
 template <class T = i64>

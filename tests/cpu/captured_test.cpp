@@ -1,7 +1,7 @@
 #include <cpu/compare.hpp>
 
 namespace gd = graphdsl;
-namespace ops = gd::ops;
+namespace ops = gd::detail::ops;
 using gd::AnyTensor, gd::DType, gd::f32, gd::f64, gd::i32, gd::Tensor;
 using gd::testing::check_against_reference;
 

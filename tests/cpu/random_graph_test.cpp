@@ -3,7 +3,7 @@
 #include <support/golden.hpp>
 
 namespace gd = graphdsl;
-namespace ops = gd::ops;
+namespace ops = gd::detail::ops;
 using gd::AnyTensor, gd::AnyVariable, gd::DType, gd::i64, gd::Shape;
 using gd::testing::check_against_reference, gd::testing::Dice, gd::testing::RandomGraph;
 
@@ -173,7 +173,7 @@ TEST_CASE("element-wise ops and casts treat extreme values as the reference does
       };
       output({-x, ops::abs(x), ops::relu(x), ops::floor(x), ops::ceil(x), ops::round(x), x + y,
               x - y, x * y, x / ops::where(y == 0, 1, y), ops::minimum(x, y), ops::maximum(x, y),
-              x == y, x < y, x <= y, ops::max(x), ops::min(x), ops::argmax(x, 0)});
+              x == y, x < y, x <= y, ops::max(x), ops::min(x), ops::argmax(x, {0})});
       for (int other = 0; other < 9; ++other) output({ops::cast(x, static_cast<DType>(other))});
       if (!is_float(dtype)) return output({ops::pow(x, ops::minimum(ops::relu(y), 5))});
       output({ops::exp(x), ops::expm1(x), ops::log(x), ops::log1p(x), ops::sqrt(x), ops::rsqrt(x),

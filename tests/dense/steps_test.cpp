@@ -6,7 +6,7 @@
 #include <support/golden.hpp>
 
 namespace gd = graphdsl;
-namespace ops = graphdsl::ops;
+namespace ops = graphdsl::detail::ops;
 using gd::AnyTensor, gd::i64;
 
 namespace {

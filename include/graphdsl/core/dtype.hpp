@@ -82,10 +82,7 @@ template <DType D>
 using ElementOf =
     typename Nth<static_cast<int>(D), f16, bf16, f32, f64, i8, u8, i32, i64, bool>::type;
 
-/// The type in which arithmetic on T is done: 16-bit floats compute and accumulate in f32.
-template <class T>
-using Computed = std::conditional_t<FloatElement<T> && sizeof(T) == 2, f32, T>;
-
+/// The dtype in which arithmetic is done: 16-bit floats compute and accumulate in f32.
 constexpr DType computed(DType dtype) { return dtype <= DType::bf16 ? DType::f32 : dtype; }
 
 /// The meaning of `cast`. Floats become integers by truncation and saturate; NaN becomes 0.

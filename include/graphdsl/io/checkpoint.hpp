@@ -66,21 +66,11 @@ inline void save_state(const std::filesystem::path& path, const AnySession& sess
 inline LoadReport load(const std::filesystem::path& path, AnySession& session,
                        const LoadOptions& options = {}) {
   const NamedTensors tensors = detail::read_selected(detail::Source{path}, options);
-  LoadReport report;
   try {
-    report = session.load(tensors, {.strict = options.strict});
+    return session.load(tensors, {.strict = options.strict});
   } catch (const DataError& error) {
     throw FileError{path, error.what()};
   }
-  // Even a relaxed load that finds nothing has the wrong file or the wrong prefix.
-  if (report.extra.size() == tensors.size() && !report.missing.empty()) {
-    throw FileError{
-        path, fmt::format("nothing was loaded: it gives {}, where the program has names like {}",
-                          tensors.empty() ? "no tensor"
-                                          : "names like " + detail::quote(report.extra.front()),
-                          detail::quote(report.missing.front()))};
-  }
-  return report;
 }
 
 }  // namespace graphdsl::io

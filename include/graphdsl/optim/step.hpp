@@ -1,7 +1,7 @@
 #pragma once
 
 #include <graphdsl/dsl/grad.hpp>
-#include <graphdsl/ops/reduce.hpp>
+#include <graphdsl/ops/all.hpp>
 
 namespace graphdsl {
 
@@ -20,6 +20,11 @@ struct Hyper {
 };
 
 namespace detail {
+
+constexpr ir::Builder& owner_of(const Gradients& gradients) {
+  return gradients.variables.builder != nullptr ? *gradients.variables.builder
+                                                : throw GraphError{"there are no gradients"};
+}
 
 /// New nodes belong to the update, in the scope where `near` was made.
 constexpr void update_beside(const AnyTensor& near) {

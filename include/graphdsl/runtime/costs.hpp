@@ -56,7 +56,7 @@ template <class Program>
 constexpr i64 flops(const Program& whole) {
   const ir::Program& program = whole.graph();
   detail::Vec<i64> of_body(program.bodies.size(), 0);
-  for (const int body : passes::callees_first(program)) {
+  for (const int body : detail::passes::callees_first(program)) {
     for (const ir::NodeId id : program.bodies[body].order) {
       const ir::Op op = program[id].op;
       if (!is_control_flow(op)) {
@@ -64,7 +64,7 @@ constexpr i64 flops(const Program& whole) {
         continue;
       }
       i64 dearest = 0;
-      for (const int callee : passes::callees(program, id))
+      for (const int callee : detail::passes::callees(program, id))
         dearest = of_body[callee] > dearest ? of_body[callee] : dearest;
       const bool loops = op == ir::Op::repeat || op == ir::Op::scan;
       of_body[body] += dearest * (loops ? program.attributes<ir::Loop>(id).count : 1);

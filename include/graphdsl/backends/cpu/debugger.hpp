@@ -92,8 +92,8 @@ class GuardedStep {
   Step step_;
   const ir::Program& program_;
   ir::NodeId node_;
-  ir::Vec<Operand> inputs_;
-  ir::Vec<Operand> outputs_;
+  List<Operand> inputs_;
+  List<Operand> outputs_;
   bool given_infinity_ = false;
 };
 

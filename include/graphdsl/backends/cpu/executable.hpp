@@ -124,7 +124,7 @@ class Linker {
   const Library& library_;
   Bodies& bodies_;
   Transfers& transfers_;
-  ir::Vec<Operand> operands_;
+  List<Operand> operands_;
 };
 
 }  // namespace detail
@@ -132,13 +132,13 @@ class Linker {
 /// A program that is ready to run, with its threads and all the memory that it will need.
 class Executable {
  public:
-  GRAPHDSL_COLD Executable(const ir::Program& program, const planning::Plan& plan,
+  GRAPHDSL_COLD Executable(const ir::Program& program, const detail::planning::Plan& plan,
                            const detail::Library& library, const detail::Settings& settings)
       : state_{new State{program, settings}} {
     detail::Bodies& bodies = state_->bodies;
     bodies.resources.workers = {settings.isa, settings.threads > 1 ? &state_->pool : nullptr};
     int slots = 0;
-    for (const planning::Frame& frame : plan.arena.frames)
+    for (const detail::planning::Frame& frame : plan.arena.frames)
       slots = frame.end_slot > slots ? frame.end_slot : slots;
     bodies.slots.resize(slots);
     detail::Linker{program, plan, library, bodies, state_->transfers}.link(settings.probe);
@@ -181,8 +181,8 @@ class Executable {
   };
 
   /// The arena, the constants, the workspace and the threads' scratch are one block.
-  GRAPHDSL_COLD void allocate(const ir::Program& program, const planning::Plan& plan) {
-    using planning::aligned;
+  GRAPHDSL_COLD void allocate(const ir::Program& program, const detail::planning::Plan& plan) {
+    using detail::planning::aligned;
     detail::Bodies& bodies = state_->bodies;
     detail::Resources& resources = bodies.resources;
     const auto is_constant = [&](ir::NodeId id) {

@@ -66,10 +66,10 @@ Executable Executor::compile() const {
 template <class Program>
 constexpr i64 arena_bytes(const Program& program) {
   if constexpr (std::is_empty_v<Program>) {
-    return planning::plan_of<detail::prepared<Program::graph()>()>.arena_bytes();
+    return detail::planning::plan_of<detail::prepared<Program::graph()>()>.arena_bytes();
   } else {
     ir::Program copy;
-    return planning::make_plan(detail::prepare(program.graph(), copy)).arena_bytes();
+    return detail::planning::make_plan(detail::prepare(program.graph(), copy)).arena_bytes();
   }
 }
 

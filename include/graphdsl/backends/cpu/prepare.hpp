@@ -2,6 +2,7 @@
 
 #include <graphdsl/backends/cpu/dense/channels_last.hpp>
 #include <graphdsl/backends/cpu/kernels.hpp>
+#include <graphdsl/backends/cpu/names.hpp>
 #include <graphdsl/backends/cpu/widen.hpp>
 #include <graphdsl/ir/freeze.hpp>
 #include <graphdsl/passes/lower.hpp>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/backends/cpu/names.hpp>
 #include <graphdsl/ir/builder.hpp>
 #include <graphdsl/passes/planning/liveness.hpp>
 
@@ -53,7 +54,7 @@ constexpr ir::Program with_wide_kernels(const ir::Program& source) {
       builder.adopt_context(id);
       const DType wide = accumulating_dtype(source, id);
       const auto widened = [&](NodeId of) { return builder.intern({wide, source.shape(of)}); };
-      ir::Vec<NodeId> operands;
+      List<NodeId> operands;
       for (const NodeId operand : source.operands(id)) {
         const bool indices = planning::is_update(node.op) && operands.size() == 1;
         operands.push(indices ? operand : builder.add(Op::cast, widened(operand), {operand}));
@@ -62,7 +63,7 @@ constexpr ir::Program with_wide_kernels(const ir::Program& source) {
         becomes_cast(id, builder.add(node.op, widened(id), operands, node.attributes));
         continue;
       }
-      ir::Vec<int> types;
+      List<int> types;
       for (int i = 0; i < source.result_count(id); ++i) types.push(widened(id + 1 + i));
       const NodeId added = builder.add_with_results(node.op, types, operands, node.attributes);
       for (int i = 0; i < types.size(); ++i)

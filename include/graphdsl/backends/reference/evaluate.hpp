@@ -4,8 +4,7 @@
 #include <graphdsl/runtime/check.hpp>
 #include <span>
 
-namespace graphdsl::reference {
-namespace detail {
+namespace graphdsl::reference::detail {
 
 template <class W>
 Values<W> widened(const HostTensor& x) {
@@ -22,7 +21,7 @@ HostTensor narrowed(const Values<W>& values, const TensorType& type) {
 }
 
 /// One node, computed in W.
-template <class W>
+template <class W, class Whole = i64>
 struct Evaluation {
   const ir::Program& program;
   ir::NodeId id;
@@ -40,7 +39,7 @@ struct Evaluation {
         return stride.start + static_cast<i64>(i) * stride.step;
       };
     }
-    const Values<i64> indices = widened<i64>(*operands[1]);
+    const Values<Whole> indices = widened<Whole>(*operands[1]);
     if (op == Op::slice_at || op == Op::update_slice)
       return
           [start = indices.data()[0]](auto, auto i, auto) { return start + static_cast<i64>(i); };
@@ -122,8 +121,8 @@ struct Evaluation {
   }
 };
 
-inline HostTensor run_custom(const ir::Program& program, ir::NodeId id,
-                             std::span<const HostTensor* const> operands) {
+GRAPHDSL_ON_DEMAND HostTensor run_custom(const ir::Program& program, ir::NodeId id,
+                                         std::span<const HostTensor* const> operands) {
   std::vector<ir::Buffer> buffers;
   for (const HostTensor* x : operands)
     buffers.push_back({const_cast<std::byte*>(x->data()), x->type()});
@@ -133,13 +132,11 @@ inline HostTensor run_custom(const ir::Program& program, ir::NodeId id,
   return y;
 }
 
-inline void run_check(const ir::Program& program, ir::NodeId id, const HostTensor& x) {
+GRAPHDSL_ON_DEMAND void run_check(const ir::Program& program, ir::NodeId id, const HostTensor& x) {
   const auto check = program.attributes<ir::Check>(id);
   for (i64 i = 0, size = x.size(); i < size; ++i)
     if (!check.accepts(x.at<i64>(i))) fail_check(program, id, x.at<i64>(i));
 }
-
-}  // namespace detail
 
 /// The value of a primitive that has no effect and runs no body, given those of its operands.
 /// The template parameters are there so that only callers compile it.
@@ -150,17 +147,17 @@ HostTensor evaluate(const ir::Program& program, ir::NodeId id,
   switch (program[id].op) {
     case ir::Op::constant:
       return {type, program.data.data() + program.attributes<ir::Data>(id).offset};
-    case ir::Op::check: detail::run_check(program, id, *operands[0]); [[fallthrough]];
+    case ir::Op::check: run_check(program, id, *operands[0]); [[fallthrough]];
     case ir::Op::reshape: return {type, operands[0]->data()};
     case ir::Op::cast: return operands[0]->to(type.dtype);
-    case ir::Op::custom: return detail::run_custom(program, id, operands);
+    case ir::Op::custom: return run_custom(program, id, operands);
     default: break;
   }
   if (type.shape.size() == 0) return HostTensor{type};
   if (is_float(ops::is_comparison(program[id].op) ? operands[0]->dtype() : type.dtype)) {
-    return detail::narrowed(detail::Evaluation<Real>{program, id, operands}.compute(), type);
+    return narrowed(Evaluation<Real>{program, id, operands}.compute(), type);
   }
-  return detail::narrowed(detail::Evaluation<Whole>{program, id, operands}.compute(), type);
+  return narrowed(Evaluation<Whole>{program, id, operands}.compute(), type);
 }
 
-}  // namespace graphdsl::reference
+}  // namespace graphdsl::reference::detail

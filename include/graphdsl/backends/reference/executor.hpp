@@ -6,8 +6,9 @@
 namespace graphdsl::reference {
 namespace detail {
 
-/// Runs each node in order, into a new tensor.
-template <class Real>
+/// Runs each node in order, into a new tensor. Its containers depend on the template's parameters,
+/// so that only its users instantiate them.
+template <class Real, class Tensor = HostTensor, class Memory = void, class Id = ir::NodeId>
 class Interpreter {
  public:
   explicit Interpreter(const ir::Program& program)
@@ -31,7 +32,7 @@ class Interpreter {
   }
 
  private:
-  using Tensors = std::vector<HostTensor>;
+  using Tensors = std::vector<Tensor>;
 
   Tensors run_body(i64 index, const Tensors& arguments) {
     const ir::Body& body = program_.bodies[static_cast<int>(index)];
@@ -47,7 +48,7 @@ class Interpreter {
   }
 
   void run_node(ir::NodeId id) {
-    std::vector<const HostTensor*> operands;
+    std::vector<const Tensor*> operands;
     for (const ir::NodeId operand : program_.operands(id)) operands.push_back(&values_[operand]);
     const Op op = program_[id].op;
     if (op == Op::parameter || op == Op::result) return;
@@ -81,7 +82,7 @@ class Interpreter {
 
   Tensors run_branch(ir::NodeId id, Tensors arguments) {
     const auto branches = program_.attributes<ir::Branches>(id);
-    const bool condition = arguments[0].item<bool>();
+    const bool condition = arguments[0].template item<bool>();
     arguments.erase(arguments.begin());
     return run_body(condition ? branches.if_true : branches.if_false, arguments);
   }
@@ -109,11 +110,11 @@ class Interpreter {
   }
 
   const ir::Program& program_;
-  std::vector<void*> variables_;
-  std::vector<const void*> inputs_;
-  std::vector<void*> outputs_;
+  std::vector<Memory*> variables_;
+  std::vector<const Memory*> inputs_;
+  std::vector<Memory*> outputs_;
   Tensors values_;
-  std::vector<ir::NodeId> last_user_;
+  std::vector<Id> last_user_;
 };
 
 }  // namespace detail

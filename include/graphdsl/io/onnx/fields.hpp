@@ -2,17 +2,20 @@
 
 #include <cstdint>
 #include <graphdsl/core/dtype.hpp>
+#include <graphdsl/ir/program.hpp>
 #include <optional>
 #include <string_view>
 
 // The numbers in onnx.proto that graphdsl reads or writes.
 namespace graphdsl::onnx::detail {
 
+namespace ir = graphdsl::detail::ir;
+namespace ops = graphdsl::detail::ops;
 using namespace graphdsl::detail;
 
 // clang-format off
 enum class ModelField : std::uint32_t {
-  ir_version = 1, producer_name = 2, producer_version = 3, graph = 7, opset_import = 8,
+  ir_version = 1, producer_name = 2, graph = 7, opset_import = 8,
   functions = 25,
 };
 enum class OpsetField : std::uint32_t { domain = 1, version = 2 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <graphdsl/io/file.hpp>
 #include <graphdsl/io/onnx/model.hpp>
 #include <graphdsl/io/onnx/tensor_reader.hpp>
@@ -9,11 +8,10 @@
 #include <graphdsl/io/text.hpp>
 
 namespace graphdsl::onnx {
+namespace detail {
 
 /// Protobuf's own limit. A larger model keeps its weights as external data, which has none.
 inline constexpr std::uintmax_t max_file_size = (std::uintmax_t{1} << 31) - 1;
-
-namespace detail {
 
 class ModelReader {
  public:
@@ -249,16 +247,18 @@ inline void require_size_within_limit(std::uintmax_t size) {
 }
 
 inline std::string contents_of(const std::filesystem::path& file) {
-  std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(file, error);
-  if (error) throw Malformed{error.message()};
-  require_size_within_limit(size);
-  std::string bytes(size, '\0');
-  std::ifstream stream{file, std::ios::binary};
-  if (!stream.read(bytes.data(), static_cast<std::streamsize>(size))) {
-    throw Malformed{std::generic_category().message(errno)};
-  }
-  return bytes;
+  const io::detail::Source source{file};
+  require_size_within_limit(source.size());
+  return source.text(0, source.size());
+}
+
+/// Reads a file with one TensorProto, as the test data of ONNX and its model zoo are.
+inline Tensor read_tensor(const std::filesystem::path& file) {
+  return naming_faults(file.string(), [&] {
+    ExternalData external{file};
+    const std::string bytes = contents_of(file);
+    return TensorReader{bytes}.finish(external);
+  });
 }
 
 }  // namespace detail
@@ -280,15 +280,6 @@ inline Model read(const std::filesystem::path& file) {
   });
   model.source = file.string();
   return model;
-}
-
-/// Reads a file with one TensorProto, as the test data of ONNX and its model zoo are.
-inline Tensor read_tensor(const std::filesystem::path& file) {
-  return detail::naming_faults(file.string(), [&] {
-    detail::ExternalData external{file};
-    const std::string bytes = detail::contents_of(file);
-    return detail::TensorReader{bytes}.finish(external);
-  });
 }
 
 }  // namespace graphdsl::onnx

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/backends/cpu/names.hpp>
 #include <graphdsl/ir/builder.hpp>
 
 namespace graphdsl::cpu::detail {
@@ -168,9 +169,9 @@ class ChannelsLast {
 
   const ir::Program& from_;
   ir::Builder builder_;
-  ir::Vec<Value> storage_ = ir::Vec<Value>(from_.nodes.size(), Value{});
+  List<Value> storage_ = List<Value>(from_.nodes.size(), Value{});
   Value* values_ = storage_.data();
-  ir::Vec<NodeId> operands_;
+  List<NodeId> operands_;
 };
 
 /// Whether `with_channels_last` would change anything.

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <graphdsl/backends/cpu/names.hpp>
 #include <graphdsl/backends/cpu/vector_math.hpp>
 #include <graphdsl/ops/elementwise_rules.hpp>
 #include <numbers>

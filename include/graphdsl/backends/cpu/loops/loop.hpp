@@ -271,8 +271,8 @@ class Loop {
   }
 
   void (*compute_)(const Tile* tile);
-  ir::Vec<Word> words_;
-  ir::Vec<Port> ports_;
+  List<Word> words_;
+  List<Port> ports_;
   int inputs_;
   int rank_ = 0;
   bool reduces_ = false;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <graphdsl/backends/cpu/dense/copy.hpp>
+#include <graphdsl/backends/cpu/names.hpp>
 #include <graphdsl/passes/planning/recipe.hpp>
 #include <limits>
 

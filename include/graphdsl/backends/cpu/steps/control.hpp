@@ -10,9 +10,9 @@ namespace graphdsl::cpu::detail {
 /// The steps of all bodies, and the table of pointers that their addresses go through.
 struct Bodies {
   Resources resources;
-  ir::Vec<std::byte*> slots;
-  ir::Vec<Step> steps;
-  ir::Vec<int> starts;
+  List<std::byte*> slots;
+  List<Step> steps;
+  List<int> starts;
 
   void run(int body) const {
     const Step* const end = steps.data() + starts[body + 1];
@@ -88,8 +88,8 @@ class ControlStep {
   Address condition_;
   Callee callees_[2]{};
   ir::Loop loop_{};
-  ir::Vec<Slices> arguments_;
-  ir::Vec<Slices> results_;
+  List<Slices> arguments_;
+  List<Slices> results_;
 };
 
 inline Step bind_control(const Task& task, const planning::Arena& arena, Bodies& bodies) {

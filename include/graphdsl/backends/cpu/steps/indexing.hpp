@@ -53,7 +53,7 @@ GRAPHDSL_COLD inline Step bind_concat(const Task& task) {
   };
   const AroundAxis whole{task, task.outputs[0]};
   const Index slab = whole.inner * size_of(task.outputs[0].dtype);
-  ir::Vec<Part> parts;
+  List<Part> parts;
   for (int i = 0; i < task.input_count; ++i)
     parts.push({task.inputs[i].at, AroundAxis{task, task.inputs[i]}.extent * slab});
   return [=, y = task.outputs[0].at](const Resources&) {

@@ -98,7 +98,7 @@ class MatmulStep {
   Address a_, b_, bias_, addend_, c_;
   SkinnyKernels<T> skinny_;
   Product<T> product_;
-  ir::Vec<Axis> outer_;
+  List<Axis> outer_;
   Index calls_ = 1;
 };
 

@@ -49,8 +49,8 @@ Step bind_random(const Task& task) {
 }
 
 inline Step bind_custom(const Task& task) {
-  ir::Vec<ir::Buffer> buffers;
-  ir::Vec<Address> addresses;
+  List<ir::Buffer> buffers;
+  List<Address> addresses;
   for (int i = 0; i <= task.input_count; ++i) {
     const Operand& operand = i < task.input_count ? task.inputs[i] : task.outputs[0];
     buffers.push({nullptr, {operand.dtype, operand.shape}});

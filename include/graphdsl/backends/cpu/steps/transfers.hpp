@@ -60,8 +60,8 @@ class Transfers {
   }
 
  private:
-  ir::Vec<std::byte*> inputs_;
-  ir::Vec<std::byte*> outputs_;
+  List<std::byte*> inputs_;
+  List<std::byte*> outputs_;
 };
 
 }  // namespace graphdsl::cpu::detail

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <graphdsl/ops/elementwise.hpp>
+#include <graphdsl/passes/lower.hpp>
+#include <graphdsl/passes/planning/recipe.hpp>
+
+// Short names for the layers that this executor builds on.
+namespace graphdsl::cpu::detail {
+
+namespace ir = graphdsl::detail::ir;
+namespace ops = graphdsl::detail::ops;
+namespace passes = graphdsl::detail::passes;
+namespace planning = graphdsl::detail::planning;
+
+/// Here a Vec is a vector register.
+template <class T>
+using List = graphdsl::detail::Vec<T>;
+
+}  // namespace graphdsl::cpu::detail
