@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <graphdsl/runtime/matching.hpp>
 #include <graphdsl/runtime/session_core.hpp>
 
 namespace graphdsl {
@@ -12,11 +13,6 @@ int index_of(const ir::Program& program, const Vec<Declaration>& declared, const
   const int index = program.find(declared, name);
   if (index < 0) throw_error<DataError>({no_such_name(program, declared, kind, name)});
   return index;
-}
-
-inline void list_names(Text& text, const char* heading, const std::vector<std::string>& names) {
-  for (const std::string& name : names)
-    text << (&name == names.data() ? heading : ", ") << "'" << name << "'";
 }
 
 }  // namespace detail
@@ -53,17 +49,6 @@ class AnyResults {
   friend class AnySession;
   std::shared_ptr<const ir::Program> graph_;
   std::vector<HostTensor> values_;
-};
-
-struct LoadOptions {
-  /// If false, weights that are missing keep their values. A wrong shape is an error regardless,
-  /// and so is data that matches nothing.
-  bool strict = true;
-};
-
-struct LoadReport {
-  std::vector<std::string> missing;  ///< Variables that were not given.
-  std::vector<std::string> extra;    ///< Given names that no variable has.
 };
 
 /// A session under a type that names neither its program nor its executor. Any `Session` moves
@@ -134,7 +119,7 @@ class AnySession {
   /// Takes `weights()` or `state()`, converting between float types. On an error, which lists every
   /// name at fault, nothing changes. State beyond the weights must be all there, or all absent.
   GRAPHDSL_ON_DEMAND LoadReport load(const NamedTensors& tensors, const LoadOptions& options = {}) {
-    LoadReport report = match(tensors, options);
+    LoadReport report = detail::match(graph(), tensors, options);
     const ir::Program& program = graph();
     const auto turn = core().lock();
     for (int i = 0; i < program.variables.size(); ++i) {
@@ -243,46 +228,6 @@ class AnySession {
       if (variable.role <= last_role) tensors.emplace(graph().text(variable.name), value_of(i));
     }
     return tensors;
-  }
-
-  GRAPHDSL_ON_DEMAND LoadReport match(const NamedTensors& tensors,
-                                      const LoadOptions& options) const {
-    const ir::Program& program = graph();
-    LoadReport report;
-    std::vector<std::string> missing_state;
-    std::map<std::string_view, bool> used;
-    detail::Text faults;
-    bool resumes = false;
-    for (const ir::Variable& variable : program.variables) {
-      if (variable.role >= ir::Role::constant) continue;
-      const std::string_view name = program.text(variable.name);
-      const auto found = tensors.find(name);
-      if (found == tensors.end()) {
-        (variable.role == ir::Role::internal ? missing_state : report.missing).emplace_back(name);
-        continue;
-      }
-      used[name] = true;
-      resumes |= variable.role == ir::Role::internal;
-      const TensorType &wanted = program.types[variable.type], &given = found->second.type();
-      if (wanted.shape != given.shape ||
-          (wanted.dtype != given.dtype && !(is_float(wanted.dtype) && is_float(given.dtype)))) {
-        faults << "\n  '" << name << "' is " << wanted << " but the data is " << given;
-      }
-    }
-    if (resumes)
-      report.missing.insert(report.missing.end(), missing_state.begin(), missing_state.end());
-    for (const auto& entry : tensors)
-      if (!used.contains(entry.first)) report.extra.push_back(entry.first);
-    if (!options.strict && used.empty() && !report.missing.empty()) {
-      faults << " the data has "
-             << (tensors.empty() ? "no tensor" : "names like '" + report.extra.front() + "'")
-             << ", where the program has names like '" << report.missing.front() << "'";
-      report.extra.clear();
-    }
-    if (options.strict) detail::list_names(faults, "\n  missing: ", report.missing);
-    if (faults.empty()) return report;
-    detail::list_names(faults, "\n  not in the program: ", report.extra);
-    detail::throw_error<DataError>({"nothing was loaded:", faults});
   }
 
   std::unique_ptr<detail::SessionCore> core_;
