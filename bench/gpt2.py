@@ -36,7 +36,7 @@ def theirs(model: torch.nn.Module, prompt: list[int]) -> tuple[float, list[int]]
     tokens = [*prompt, int(out.logits[0, -1].argmax())]
     start = time.perf_counter()
     for _ in range(TOKENS - 1):
-        out = model(torch.tensor([tokens[-1:]]), past_key_values=out.past_key_values)
+        out = model(torch.tensor([tokens[-1:]]), out.past_key_values)
         tokens.append(int(out.logits[0, -1].argmax()))
     return (time.perf_counter() - start) * 1000 / (TOKENS - 1), tokens
 
