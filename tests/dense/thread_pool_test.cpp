@@ -71,3 +71,19 @@ TEST_CASE("workers treat denormals as the caller does, whose mode comes back") {
   CHECK(denormals_kept() == 2);
 }
 #endif
+
+#if defined(__GLIBC__)
+TEST_CASE("a thread that cannot start is an error") {
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  REQUIRE(pthread_getattr_default_np(&usual) == 0);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, std::size_t{1} << 60);
+  REQUIRE(pthread_setattr_default_np(&impossible) == 0);
+  CHECK_THROWS_WITH_AS(ThreadPool{3}, "the cpu executor can start only 1 of its 3 threads",
+                       graphdsl::Error);
+  pthread_setattr_default_np(&usual);
+  pthread_attr_destroy(&usual);
+  pthread_attr_destroy(&impossible);
+}
+#endif
