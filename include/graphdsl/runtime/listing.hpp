@@ -5,6 +5,7 @@
 #include <graphdsl/core/format.hpp>
 #include <graphdsl/ir/program.hpp>
 #include <set>
+#include <utility>
 #include <vector>
 
 // A program as text for people, and as JSON for tools.
