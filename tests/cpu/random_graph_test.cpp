@@ -219,6 +219,7 @@ TEST_CASE("plain arithmetic on long rows agrees with the reference") {
       const AnyVariable state = g.state("state", dice.tensor({dtype, shape}));
       ops::Tensors values{g.input("column", {dtype, {shape[0], 1}}),
                           g.input("row", {dtype, {shape[1]}}), g.input("x", {dtype, shape}), state};
+      values.push(values[2] / (values[3] * values[3] + 1));
       const auto pick = [&] { return values[static_cast<int>(dice.below(values.size()))]; };
       for (i64 steps = 1 + dice.below(7); steps > 0; --steps) {
         const AnyTensor last = values.back();

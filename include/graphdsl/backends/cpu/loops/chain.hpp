@@ -71,8 +71,13 @@ class Chain {
     u8 held, x, y, result;
   };
 
-  /// False if an operation has no form, or a port cannot be used where it lies.
+  /// False if an operation has no form, or a port cannot be used where it lies. False too without a
+  /// division or a root, since quick operations alone do not repay choosing one for so few vectors.
   [[gnu::noinline]] bool link(const Decoded& code, Recipe recipe) {
+    bool is_slow = false;
+    for (int i = 0; i < code.step_count; ++i)
+      is_slow |= code.steps[i].op == ir::Op::div || code.steps[i].op == ir::Op::sqrt;
+    if (!is_slow) return false;
     u8 uses[planning::max_registers]{};
     for (int i = 0; i < code.inputs; ++i) {
       if (recipe.repeats(i)) continue;
