@@ -34,6 +34,7 @@ class Results:
     """The JSON lines of one run: for each side, that of its fastest round."""
 
     def __init__(self, rows: list[Row]) -> None:
+        self.all_rounds = rows
         slowest_first = sorted(rows, key=lambda row: -row["min_us"])
         self.rows = {(row["workload"], row["threads"], row["peer"]): row for row in slowest_first}
         self.workloads = list(dict.fromkeys(row["workload"] for row in rows))
@@ -52,10 +53,11 @@ class Results:
 
     def disagreements(self) -> list[str]:
         return [
-            f"{workload}: {who} gives {row['results']}, {peer['peer']} {peer['results']}"
-            for (workload, threads, who), row in self.rows.items()
-            if who not in PEERS
-            for peer in self.peers(workload, threads)
+            f"{row['workload']}: {row['peer']} gives {row['results']}, "
+            f"{peer['peer']} {peer['results']}"
+            for row in self.all_rounds
+            if row["peer"] not in PEERS
+            for peer in self.peers(row["workload"], row["threads"])
             if row["count"] != peer["count"]
             or not np.allclose(row["results"], peer["results"], rtol=1e-3)
         ]
