@@ -11,6 +11,7 @@ template struct InLibrary<&SessionCore::take_over>;
 template struct InLibrary<draw_initial_value>;
 template struct InLibrary<cpu::detail::usable_cores>;
 template struct InLibrary<cpu::detail::link_plan>;
+template struct InLibrary<cpu::detail::hold_code>;
 
 template std::unique_ptr<SessionCore> open_core<cpu::Executable, false>(
     const std::shared_ptr<const ir::Program>&, const cpu::Executor&,

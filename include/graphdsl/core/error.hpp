@@ -31,4 +31,17 @@ class UnsupportedError : public Error {
   using Error::Error;
 };
 
+namespace detail {
+
+/// Throws. Without exceptions, only a mistake in the use of the library gets here, and it traps.
+template <class Kind>
+[[noreturn]] GRAPHDSL_COLD void raise([[maybe_unused]] std::string_view what) {
+#if defined(__cpp_exceptions)
+  throw Kind{what};
+#else
+  __builtin_trap();
+#endif
+}
+
+}  // namespace detail
 }  // namespace graphdsl

@@ -36,7 +36,7 @@ struct Shape {
   constexpr const i64* end() const { return extents + count; }
 
   constexpr void push(i64 extent) {
-    if (count == max_rank) throw GraphError{"a tensor can have at most 8 axes"};
+    if (count == max_rank) detail::raise<GraphError>("a tensor can have at most 8 axes");
     extents[count++] = extent;
   }
 

@@ -35,7 +35,7 @@ template <class Kind>
   Text text;
   for (const Phrase& phrase : first) phrase.write_to(text);
   for (const Phrase& phrase : rest) phrase.write_to(text);
-  throw Kind{text};
+  raise<Kind>(text);
 }
 
 }  // namespace graphdsl::detail

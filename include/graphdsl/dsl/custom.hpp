@@ -32,7 +32,7 @@ class KernelTensor {
   template <Element T>
   auto values() const {
     if (dtype() != dtype_of<T>) {
-      throw DataError{message("a custom kernel takes ", buffer_.type, " for ", dtype_of<T>)};
+      raise<DataError>(message("a custom kernel takes ", buffer_.type, " for ", dtype_of<T>));
     }
     using Seen = std::conditional_t<Writable, T, const T>;
     return std::span{static_cast<Seen*>(buffer_.data), static_cast<std::size_t>(shape().size())};

@@ -70,7 +70,8 @@ constexpr ops::Tensors tensors_in(const X& x) {
 }
 
 constexpr ir::Builder& builder_in(const ops::Tensors& tensors, const char* if_none) {
-  return !tensors.empty() ? tensors[0].owner() : throw GraphError{if_none};
+  if (tensors.empty()) raise<GraphError>(if_none);
+  return tensors[0].owner();
 }
 
 /// Puts a flat list back into structures, from first to last.

@@ -145,8 +145,8 @@ class AnyVariable {
   AnyVariable& operator=(const AnyVariable&) = delete;
 
   constexpr detail::ir::Builder& owner() const {
-    return builder != nullptr ? *builder
-                              : throw GraphError{"a variable is used before it is declared"};
+    if (builder == nullptr) detail::raise<GraphError>("a variable is used before it is declared");
+    return *builder;
   }
   /// Valid until the next declaration.
   constexpr std::string_view name() const {

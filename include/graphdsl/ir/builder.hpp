@@ -70,7 +70,7 @@ class Builder {
     error_ << reason << detail::where(context.site);
     if (throws && !std::is_constant_evaluated()) {
       const Text thrown = static_cast<Text&&>(error_);
-      throw GraphError{thrown};
+      raise<GraphError>(thrown);
     }
     failed_ = true;
     return 0;

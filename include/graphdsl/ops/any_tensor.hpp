@@ -40,8 +40,8 @@ class AnyTensor {
   constexpr i64 size() const { return type().shape.size(); }
 
   constexpr detail::ir::Builder& owner() const {
-    return builder != nullptr ? *builder
-                              : throw GraphError{"a tensor is used before it has a value"};
+    if (builder == nullptr) detail::raise<GraphError>("a tensor is used before it has a value");
+    return *builder;
   }
 };
 

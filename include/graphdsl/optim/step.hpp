@@ -24,8 +24,8 @@ struct Hyper {
 namespace detail {
 
 constexpr ir::Builder& owner_of(const Gradients& gradients) {
-  return gradients.variables.builder != nullptr ? *gradients.variables.builder
-                                                : throw GraphError{"there are no gradients"};
+  if (gradients.variables.builder == nullptr) raise<GraphError>("there are no gradients");
+  return *gradients.variables.builder;
 }
 
 /// New nodes belong to the update, in the scope where `near` was made.

@@ -7,8 +7,8 @@ namespace graphdsl {
 namespace detail {
 
 /// Adds the nodes that give `id` its value, across the edges of bodies too.
-GRAPHDSL_COLD inline void push_origins(const ir::Program& program, ir::NodeId id,
-                                       Vec<ir::NodeId>& pending) {
+GRAPHDSL_COLD constexpr void push_origins(const ir::Program& program, ir::NodeId id,
+                                          Vec<ir::NodeId>& pending) {
   for (const ir::NodeId operand : program.operands(id)) pending.push(operand);
   if (is_control_flow(program[id].op)) pending.append(program.bodies[program.index(id)].results);
   if (program[id].op != ir::Op::parameter) return;
@@ -24,7 +24,7 @@ GRAPHDSL_COLD inline void push_origins(const ir::Program& program, ir::NodeId id
 }
 
 /// The nearest input or variable that a value is computed from, preferring inputs.
-GRAPHDSL_COLD inline Text origin_of(const ir::Program& program, ir::NodeId value) {
+GRAPHDSL_COLD constexpr Text origin_of(const ir::Program& program, ir::NodeId value) {
   Vec<bool> seen(program.nodes.size(), false);
   Vec<ir::NodeId> pending{value};
   Text variable;
@@ -44,30 +44,35 @@ GRAPHDSL_COLD inline Text origin_of(const ir::Program& program, ir::NodeId value
   return variable;
 }
 
+/// Why the `check` node `id` fails. `value` is what it met, or is empty.
+GRAPHDSL_COLD constexpr Text describe_failure(const ir::Program& program, ir::NodeId id,
+                                              std::string_view value) {
+  const auto check = program.attributes<ir::Check>(id);
+  const Text origin = detail::origin_of(program, id);
+  Text text;
+  if (check.kind == ir::Check::divisor) {
+    text << "integer division by a zero" << origin;
+  } else if (check.kind == ir::Check::distribution) {
+    text << "a row of probabilities" << origin
+         << " has one that is negative or not finite, or none above zero";
+  } else if (check.kind == ir::Check::rounds) {
+    text << "a gradient cannot pass back through " << value << " rounds of a loop, as "
+         << check.end - 1 << " are kept; raise onnx::ImportOptions::gradient_rounds";
+  } else {
+    constexpr const char* kinds[] = {"the index", "the label", "the position", "", "the length"};
+    text << kinds[check.kind] << (value.empty() ? "" : " ") << value << origin
+         << " is out of range [0, " << check.end << ")";
+  }
+  text << where(program[id].site());
+  return text;
+}
+
 }  // namespace detail
 
 /// What an executor calls when the `check` node `id` meets `value`, which it does not accept.
 GRAPHDSL_COLD [[noreturn]] inline void fail_check(const ir::Program& program, ir::NodeId id,
                                                   i64 value) {
-  const auto check = program.attributes<ir::Check>(id);
-  const detail::Text origin = detail::origin_of(program, id);
-  const detail::Text site = detail::where(program[id].site());
-  if (check.kind == ir::Check::divisor) {
-    detail::throw_error<DataError>({"integer division by a zero", origin, site});
-  }
-  if (check.kind == ir::Check::distribution) {
-    detail::throw_error<DataError>({"a row of probabilities", origin,
-                                    " has one that is negative or not finite, or none above zero",
-                                    site});
-  }
-  if (check.kind == ir::Check::rounds) {
-    detail::throw_error<DataError>({"a gradient cannot pass back through ", value,
-                                    " rounds of a loop, as ", check.end - 1,
-                                    " are kept; raise onnx::ImportOptions::gradient_rounds", site});
-  }
-  constexpr const char* kinds[] = {"the index ", "the label ", "the position ", "", "the length "};
-  detail::throw_error<DataError>(
-      {kinds[check.kind], value, origin, " is out of range [0, ", check.end, ")", site});
+  detail::raise<DataError>(detail::describe_failure(program, id, detail::message(value)));
 }
 
 }  // namespace graphdsl

@@ -2,24 +2,11 @@
 
 #include <graphdsl/core/throw.hpp>
 #include <graphdsl/ir/name_index.hpp>
+#include <graphdsl/runtime/declarations.hpp>
 #include <memory>
 
 // Names that are given as strings.
 namespace graphdsl::detail {
-
-/// As in "no input is named 'y'; the program has 'x', 'labels'".
-template <class Declaration>
-GRAPHDSL_COLD constexpr Text no_such_name(const ir::Program& program,
-                                          const Vec<Declaration>& declared, const char* kind,
-                                          std::string_view name) {
-  constexpr int most = 8;
-  Text text = message("no ", kind, " is named '", name, "'; the program has ",
-                      declared.empty() ? "none" : "");
-  for (int i = 0; i < declared.size() && i < most; ++i)
-    text << (i > 0 ? ", '" : "'") << program.text(declared[i].name) << "'";
-  if (declared.size() > most) text << " and " << declared.size() - most << " more";
-  return text;
-}
 
 /// A program, and where each of its names is. An unknown name is a DataError.
 class Directory {

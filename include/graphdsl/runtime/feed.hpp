@@ -1,8 +1,7 @@
 #pragma once
 
-#include <graphdsl/runtime/host_matrix.hpp>
+#include <graphdsl/runtime/binding.hpp>
 #include <graphdsl/runtime/host_tensor.hpp>
-#include <iterator>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -11,99 +10,12 @@ GRAPHDSL_IEEE_BEGIN
 // Host data on its way into and out of a run.
 namespace graphdsl {
 
-/// Refers to an lvalue and owns a temporary.
-template <class Data, bool IsFetch>
-struct Binding {
-  static constexpr bool is_fetch = IsFetch;
-  std::string_view name;
-  Data data;
-};
-
-template <Name N, class Data, bool IsFetch>
-struct NamedBinding : Binding<Data, IsFetch> {
-  static constexpr std::string_view static_name = N;
-};
-
-/// Data for an input: a number, a flat range of the right length, or an xtensor expression, an
-/// Eigen matrix, a range of such matrices or a HostTensor of the right shape.
-template <class Data>
-Binding<Data, false> feed(std::string_view name, Data&& data) {
-  return {name, std::forward<Data>(data)};
-}
 template <class T>
 auto feed(std::string_view name, std::initializer_list<T> list) {
   return feed(name, std::vector<T>(list));
 }
-template <Name N, class Data>
-NamedBinding<N, Data, false> feed(Data&& data) {
-  return {{N, std::forward<Data>(data)}};
-}
-template <Name N, class T>
-auto feed(std::initializer_list<T> list) {
-  return feed<N>(std::vector<T>(list));
-}
 
 namespace detail {
-
-/// A temporary that is only a view, as a std::span is, can be written through.
-template <class Buffer>
-concept Lasting = std::is_lvalue_reference_v<Buffer> ||
-                  std::ranges::enable_borrowed_range<Buffer> || MatrixView<Buffer>;
-
-}  // namespace detail
-
-/// Has an output written straight into the caller's number or dense row-major buffer, or copied
-/// into Eigen's matrices of any other layout.
-template <detail::Lasting Buffer>
-Binding<Buffer, true> fetch(std::string_view name, Buffer&& buffer) {
-  return {name, std::forward<Buffer>(buffer)};
-}
-template <Name N, detail::Lasting Buffer>
-NamedBinding<N, Buffer, true> fetch(Buffer&& buffer) {
-  return {{N, std::forward<Buffer>(buffer)}};
-}
-
-namespace detail {
-
-template <class X>
-concept Bound = requires { std::remove_cvref_t<X>::is_fetch; };
-
-template <class X>
-concept Number = std::is_arithmetic_v<X> || FloatElement<X>;
-
-/// An xtensor expression, recognised without including xtensor.
-template <class X>
-concept Shaped = requires(X& x) {
-  x.dimension();
-  x.shape();
-  x.begin();
-};
-
-template <class X>
-concept Strided = Shaped<X> && requires(X& x) {
-  x.strides();
-  x.data() + x.data_offset();
-};
-
-template <class X>
-struct HostElement
-    : std::type_identity<std::iter_value_t<decltype(std::ranges::begin(std::declval<X&>()))>> {};
-template <Number X>
-struct HostElement<X> : std::type_identity<std::remove_const_t<X>> {};
-template <Shaped X>
-struct HostElement<X> : std::type_identity<typename X::value_type> {};
-template <HostMatrix X>
-struct HostElement<X> : std::type_identity<typename X::Scalar> {};
-template <MatrixRange X>
-struct HostElement<X> : HostElement<ItemOf<X>> {};
-
-/// Whether host elements of type T are those of `dtype`. `long long` and `long` are both i64.
-template <class T>
-constexpr bool is_stored_as(DType dtype) {
-  if constexpr (Element<T>) return dtype == dtype_of<T>;
-  return std::is_integral_v<T> && is_integer(dtype) && size_of(dtype) == sizeof(T) &&
-         std::is_signed_v<T> == (dtype != DType::u8);
-}
 
 template <class T>
 Text host_type_name() {
@@ -161,17 +73,10 @@ struct Port {
 /// The address of the elements if they are dense and row-major, or null. Checks the shape.
 template <class Data>
 auto dense_elements(Data& data, const Port& port) {
-  using T = typename HostElement<Data>::type;
   if constexpr (Number<std::remove_const_t<Data>>) {
     port.require_length(1);
-    return &data;
   } else if constexpr (HostMatrix<Data>) {
     port.require_matrix(data, port.type.shape, "the matrix");
-    if constexpr (StoredMatrix<Data>) {
-      return is_row_major(data) ? data.data() : nullptr;
-    } else {
-      return static_cast<const T*>(nullptr);
-    }
   } else if constexpr (MatrixRange<Data>) {
     i64 count = 0;
     for (const auto& matrix : data) {
@@ -180,28 +85,12 @@ auto dense_elements(Data& data, const Port& port) {
     }
     if (port.type.shape.rank() == 0 || count != port.type.shape[0])
       port.refuse({"the range has ", count, count == 1 ? " matrix" : " matrices"});
-    return static_cast<const T*>(nullptr);
-  } else if constexpr (Strided<Data>) {
-    port.require_shape(data.shape());
-    bool dense = true;
-    i64 stride = 1;
-    for (int axis = port.type.shape.rank() - 1; axis >= 0; stride *= port.type.shape[axis--]) {
-      dense &=
-          port.type.shape[axis] == 1 || data.strides()[static_cast<std::size_t>(axis)] == stride;
-    }
-    return dense ? data.data() + data.data_offset() : nullptr;
   } else if constexpr (Shaped<Data>) {
     port.require_shape(data.shape());
-    return static_cast<const T*>(nullptr);
-  } else if constexpr (requires {
-                         std::ranges::data(data);
-                         std::ranges::size(data);
-                       }) {
+  } else if constexpr (Flat<Data>) {
     port.require_length(static_cast<i64>(std::ranges::size(data)));
-    return std::ranges::data(data);
-  } else {
-    return static_cast<const T*>(nullptr);
   }
+  return dense_address(data, port.type.shape);
 }
 
 template <class To, class Data>

@@ -2,22 +2,15 @@
 
 #include <bit>
 #include <graphdsl/core/math.hpp>
-#include <graphdsl/core/random.hpp>
 #include <graphdsl/ir/program.hpp>
+#include <graphdsl/runtime/draws.hpp>
 #include <graphdsl/runtime/host_tensor.hpp>
 #include <numbers>
 
 GRAPHDSL_IEEE_BEGIN
-// Where variables start from. A seed's numbers are part of what users rely on, so they are defined
-// by `exact_draw`. Vectors of polynomials estimate them, and the few estimates that are too near a
-// boundary to round with certainty are drawn exactly.
+// Where a session's variables start from. Vectors of polynomials estimate the draws, and the few
+// estimates that are too near a boundary to round with certainty are drawn exactly.
 namespace graphdsl::detail {
-
-inline i32 folded_seed(std::uint64_t seed) {
-  auto high = static_cast<std::uint32_t>(seed >> 32);
-  scramble(high);
-  return static_cast<i32>(static_cast<std::uint32_t>(seed) ^ high);
-}
 
 /// Zeros for a variable that is drawn or required.
 GRAPHDSL_COLD inline HostTensor fixed_initial_value(const ir::Program& program,
@@ -34,14 +27,6 @@ GRAPHDSL_COLD inline HostTensor fixed_initial_value(const ir::Program& program,
   for (auto filled = static_cast<std::size_t>(size_of(type.dtype)); filled < bytes; filled *= 2)
     std::memcpy(value.data() + filled, value.data(), 2 * filled < bytes ? filled : bytes - filled);
   return value;
-}
-
-/// Element `i` of a uniform draw, or of a normal one by the method of Box and Muller.
-[[gnu::noinline]] inline f64 exact_draw(const Init& init, const RandomDraw& numbers, i64 i) {
-  const auto open_unit = [&](i64 index) { return (numbers.bits(index) + 0.5) * 0x1p-32; };
-  if (init.kind == Init::uniform) return init.a + (init.b - init.a) * open_unit(i);
-  const f64 radius = __builtin_sqrt(-2 * __builtin_log(open_unit(2 * i)));
-  return init.a + init.b * radius * __builtin_cos(2 * std::numbers::pi * open_unit(2 * i + 1));
 }
 
 /// A block of draws. Its loops have a fixed length and no branch, so that compilers vectorize them.
@@ -109,33 +94,9 @@ class DrawEstimates {
   }
 };
 
-/// The nearest value of a 16-bit T that is at least `bound`, or without `upwards` below it.
-template <class T>
-f64 rounded_inwards(f64 bound, bool upwards) {
-  const T nearest{bound};
-  if ((f64{nearest} >= bound) == upwards) return nearest;
-  if (nearest == 0) return upwards ? f64{T::from_bits(1)} : -f64{T::from_bits(1)};
-  const int step = (nearest > 0) == upwards ? 1 : -1;
-  return T::from_bits(static_cast<std::uint16_t>(nearest.bits + step));
-}
-
 template <class T>
 void draw_elements(const Init& init, const RandomDraw& numbers, std::span<T> elements) {
-  // In 16 bits, many uniform draws would round out of their range.
-  f64 lowest = std::numeric_limits<f64>::lowest();
-  f64 highest = std::numeric_limits<f64>::max();
-  if constexpr (sizeof(T) == 2) {
-    const f64 low = rounded_inwards<T>(init.a, true);
-    const f64 high = rounded_inwards<T>(init.b, false);
-    if (init.kind == Init::uniform && low <= high) {
-      lowest = low;
-      highest = high;
-    }
-  }
-  const auto rounded = [&](f64 x) {
-    if constexpr (sizeof(T) == 2) x = x < lowest ? lowest : x > highest ? highest : x;
-    return static_cast<T>(x);
-  };
+  const DrawRounding<T> rounded{init};
   const f64 error = DrawEstimates::greatest_error(init);
   const i64 size = std::ssize(elements);
   for (i64 first = 0; first < size; first += DrawEstimates::count) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <graphdsl/ir/program.hpp>
+#include <graphdsl/runtime/declarations.hpp>
 #include <graphdsl/runtime/host_tensor.hpp>
 #include <vector>
 
@@ -25,12 +25,6 @@ namespace detail {
 void list_names(Text& text, const char* heading, const auto& names) {
   for (const std::string& name : names)
     text << (&name == names.data() ? heading : ", ") << "'" << name << "'";
-}
-
-/// Batch norm's count, which older checkpoints lack and PyTorch does not miss.
-constexpr bool is_dispensable(const ir::Variable& variable, std::string_view name) {
-  return variable.role == ir::Role::state && variable.init.kind != Init::required &&
-         (name == "num_batches_tracked" || name.ends_with(".num_batches_tracked"));
 }
 
 /// Throws an error that lists every name at fault. A template, so that only its users compile it.

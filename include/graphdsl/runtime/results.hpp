@@ -5,7 +5,7 @@
 #include <graphdsl/runtime/xtensor.hpp>
 #include <tuple>
 
-// The typed results of a captured program, and the checks of names that happen during compilation.
+// The typed results of a captured program.
 namespace graphdsl {
 namespace detail {
 
@@ -29,46 +29,6 @@ struct AfterRefusal : Base, SpoiltValues {
   AfterRefusal();  // Never defined: the file does not compile.
   using Base::get;
   using SpoiltValues::get;
-};
-
-template <class Program, Name N>
-struct VariableLookup {
-  static constexpr int index = Program::graph().find(Program::graph().variables, N);
-  static constexpr ir::Verdict verdict =
-      index >= 0 ? ir::Verdict{}
-                 : ir::Verdict{no_such_name(Program::graph(), Program::graph().variables,
-                                            "variable or constant", N)};
-};
-
-struct BoundName {
-  std::string_view name;
-  bool is_fetch;
-};
-
-constexpr ir::Verdict judge_run(const ir::Program& program,
-                                std::initializer_list<BoundName> names) {
-  Vec<bool> bound(program.inputs.size() + program.outputs.size(), false);
-  for (const auto& [name, is_fetch] : names) {
-    const auto& streams = is_fetch ? program.outputs : program.inputs;
-    const char* kind = is_fetch ? "output" : "input";
-    const int index = program.find(streams, name);
-    if (index < 0) return ir::Verdict{message("run: ", no_such_name(program, streams, kind, name))};
-    if (std::exchange(bound[index + (is_fetch ? program.inputs.size() : 0)], true)) {
-      return ir::Verdict{message("run: the ", kind, " '", name, "' is given twice")};
-    }
-  }
-  const int unfed = bound.find(false);
-  if (unfed < 0 || unfed >= program.inputs.size()) return {};
-  const std::string_view name = program.text(program.inputs[unfed].name);
-  return ir::Verdict{message("run: the input '", name, "' is not fed; it is ",
-                             host_type(program, program.inputs[unfed]), ", so write gd::feed<\"",
-                             name, "\">(data)")};
-}
-
-template <class Program, class... Bindings>
-struct RunCheck {
-  static constexpr ir::Verdict verdict =
-      judge_run(Program::graph(), {BoundName{Bindings::static_name, Bindings::is_fetch}...});
 };
 
 template <class Program, Name N, int... Fetched>

@@ -1,23 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <graphdsl/ir/program.hpp>
+#include <graphdsl/runtime/declarations.hpp>
 #include <graphdsl/runtime/executor.hpp>
 #include <graphdsl/runtime/feed.hpp>
 
 // The host's side of a run: its buffers and its batches.
 namespace graphdsl::detail {
-
-/// The type of the host's data for a stream: a leading axis counts a run's values, if not just one.
-GRAPHDSL_COLD constexpr TensorType host_type(const ir::Program& program, const ir::Stream& stream) {
-  TensorType type = program.types[stream.type];
-  const i64 values = stream.transfers * program.options.batches_per_run;
-  if (values != 1 && stream.keep.kind != Keep::last_value &&
-      stream.keep.kind != Keep::sum_of_values) {
-    type.shape = type.shape.inserted(0, values / stream.keep.period);
-  }
-  return type;
-}
 
 /// Where each stream's data is during one run.
 class RunBuffers {

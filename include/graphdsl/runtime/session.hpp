@@ -7,9 +7,6 @@
 namespace graphdsl {
 namespace detail {
 
-template <class X>
-concept NamedInType = Bound<X> && requires { std::remove_cvref_t<X>::static_name; };
-
 template <class Program, class Found, class... Bindings>
 struct ResultsFor;
 template <class Program, int... Fetched>

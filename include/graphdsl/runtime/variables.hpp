@@ -20,13 +20,10 @@ struct Cell {
   }
 };
 
-/// Draws depend on the seed and the name alone, so a weight starts the same in any program.
 GRAPHDSL_COLD inline Cell first_cell(const ir::Program& program, const ir::Variable& variable,
                                      std::uint64_t seed) {
   const Init& init = variable.init;
-  // The complement keeps these draws apart from those of the program.
-  const RandomDraw numbers{~folded_seed(seed),
-                           static_cast<i32>(hash_of(program.text(variable.name)))};
+  const RandomDraw numbers = numbers_for(seed, hash_of(program.text(variable.name)));
   const bool is_random = init.kind == Init::normal || init.kind == Init::uniform;
   return {fixed_initial_value(program, variable, seed), init, numbers, init.kind != Init::required,
           !is_random};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/backends/cpu/fixed/code.hpp>
 #include <graphdsl/backends/cpu/library.hpp>
 #include <graphdsl/backends/cpu/loops/loop.hpp>
 #include <graphdsl/backends/cpu/probe.hpp>
@@ -61,14 +62,8 @@ class Linker {
   GRAPHDSL_COLD Task task_of(const planning::Step& step) {
     operands_.clear();
     for (int i = 0; i < step.inputs + step.outputs; ++i) {
-      const planning::View& view = plan_.schedule.ports[step.first_port + i];
-      // An assign has no type of its own.
-      const bool assigns = program_[view.node].op == Op::assign;
-      const TensorType& type = program_.type(assigns ? program_.operand(view.node, 0) : view.node);
-      Address at = bodies_.address_of(plan_.arena.homes[view.root]);
-      at.offset += view.offset * size_of(type.dtype);
-      operands_.push(
-          {at, type.dtype, type.shape, planning::layout_of(view, type.shape, plan_.layouts)});
+      const PlannedPort port = planned_port(program_, plan_, step.first_port + i);
+      operands_.push({bodies_.address_of(port.home), port.dtype, port.shape, port.layout});
     }
     return {program_,
             step.node,
@@ -101,6 +96,7 @@ class Linker {
     if (op == Op::store) return transfers_.bind_store(task);
     if (op == Op::check) return bind_check(task);
     if (ir::is_control_flow(op)) return library_.control(task, plan_.arena, bodies_);
+    if (straight::is_code(program_, step.node)) return library_.straight(task);
     const KernelKey key = key_of(program_, step.node);
     if (const Binder binder = library_.kernel(key)) return binder(task);
     graphdsl::detail::throw_error<UnsupportedError>(
@@ -123,16 +119,22 @@ class Executable {
  public:
   GRAPHDSL_COLD Executable(const ir::Program& program, const detail::planning::Plan& plan,
                            const detail::Library& library, const detail::Settings& settings)
-      : state_{new State{program, settings}} {
+      : state_{new State{program, settings.threads, settings.flush_denormals}} {
     detail::Bodies& bodies = state_->bodies;
     bodies.resources.workers = {settings.isa, settings.threads > 1 ? &state_->pool : nullptr};
     bodies.resources.allows_winograd = settings.winograd;
-    int slots = 0;
-    for (const detail::planning::BodyMemory& frame : plan.arena.frames)
-      slots = frame.end_slot > slots ? frame.end_slot : slots;
-    bodies.slots.resize(slots);
+    bodies.slots.resize(plan.arena.slot_count());
     detail::Linker{program, plan, library, bodies, state_->transfers}.link(settings.probe);
     allocate(program, plan);
+  }
+
+  /// For fixed code, which stays on the caller's thread.
+  GRAPHDSL_COLD Executable(const ir::Program& program, detail::fixed::Entry entry, i64 room_bytes,
+                           const detail::Settings& settings)
+      : state_{new State{program, 1, settings.flush_denormals}} {
+    state_->entry = entry;
+    state_->bodies.slots.resize(1 + program.variables.size());
+    reserve(room_bytes, room_bytes);
   }
 
   /// Keeps the program that it was made from, for the messages of failed checks.
@@ -147,20 +149,23 @@ class Executable {
   }
 
   void run(const Streams& streams) {
-    state_->transfers.start(streams);
     const detail::DenormalMode mode{state_->flush_denormals};
+    if (state_->entry != nullptr) return run_code(streams);
+    state_->transfers.start(streams);
     state_->bodies.run(0);
   }
 
  private:
   /// Steps point into this, so it stays where it is when an Executable moves.
   struct State {
-    GRAPHDSL_COLD State(const ir::Program& program, const detail::Settings& settings)
-        : pool{settings.threads}, flush_denormals{settings.flush_denormals}, transfers{program} {}
+    GRAPHDSL_COLD State(const ir::Program& source, int threads, bool flushes)
+        : program{source}, pool{threads}, flush_denormals{flushes}, transfers{source} {}
     State(const State&) = delete;
     State& operator=(const State&) = delete;
     GRAPHDSL_COLD ~State() = default;
 
+    const ir::Program& program;
+    detail::fixed::Entry entry = nullptr;  ///< If it is set, there are no steps.
     detail::ThreadPool pool;
     bool flush_denormals;
     detail::Bodies bodies;
@@ -168,6 +173,23 @@ class Executable {
     graphdsl::detail::Bytes memory;
     std::shared_ptr<const ir::Program> rewritten;
   };
+
+  void run_code(const Streams& streams) const {
+    const detail::fixed::Memory memory{state_->memory.get(), state_->bodies.slots.data() + 1,
+                                       streams.inputs, streams.outputs};
+    detail::fixed::Fault fault;
+    state_->entry(&memory, &fault);
+    if (fault.node != 0) fail_check(state_->program, fault.node, fault.value);
+  }
+
+  GRAPHDSL_COLD void reserve(i64 bytes, i64 arena_bytes) {
+    state_->memory = graphdsl::detail::allocate_bytes(static_cast<std::size_t>(bytes));
+    if (state_->memory == nullptr)
+      graphdsl::detail::throw_error<Error>(
+          {"the cpu executor cannot allocate ", bytes,
+           " bytes for this program, whose arena alone is ", arena_bytes,
+           " bytes; try a smaller batch, accumulation or recomputation"});
+  }
 
   /// The arena, the constants, the workspace and the threads' scratch are one block.
   GRAPHDSL_COLD void allocate(const ir::Program& program, const detail::planning::Plan& plan) {
@@ -182,12 +204,8 @@ class Executable {
                 static_cast<i64>(resources.workers.scratch_bytes) * resources.workers.threads();
     for (ir::NodeId id = 0; id < program.nodes.size(); ++id)
       if (is_constant(id)) bytes += aligned(program.type(id).bytes());
-    state_->memory = graphdsl::detail::allocate_bytes(static_cast<std::size_t>(bytes));
-    if (state_->memory == nullptr)
-      graphdsl::detail::throw_error<Error>(
-          {"the cpu executor cannot allocate ", bytes,
-           " bytes for this program, whose arena alone is ", plan.arena_bytes(),
-           " bytes; try a smaller batch, accumulation or recomputation"});
+
+    reserve(bytes, plan.arena_bytes());
 
     std::byte* next = state_->memory.get();
     bodies.slots[plan.arena.frames[0].slot] = next;

@@ -2,6 +2,7 @@
 
 #include <graphdsl/backends/cpu/cpu_quota.hpp>
 #include <graphdsl/backends/cpu/executable.hpp>
+#include <graphdsl/backends/cpu/fixed/choice.hpp>
 #include <graphdsl/backends/cpu/prepare.hpp>
 #include <graphdsl/core/prebuilt.hpp>
 #include <graphdsl/runtime/compile.hpp>
@@ -23,7 +24,8 @@ struct Executor {
   template <class Kernels = detail::WholeLibrary<>>
   Executable compile(const ir::Program& program) const;
 
-  /// Compiles one loop for each distinct fused group, and only the kernels that `P` uses.
+  /// Compiles a small program as one function. For others it compiles one loop for each distinct
+  /// fused group, and only the kernels that `P` uses.
   template <const ir::Program& P>
   Executable compile() const;
 };
@@ -61,17 +63,22 @@ inline Executable link_plan(const ir::Program& program, const planning::Plan& pl
   return {program, plan, library, settings};
 }
 
-template <const ir::Program& P>
-concept CanPlan = (prepared<P>().nodes.size() > 0) && planning::Plannable<prepared<P>()>;
+inline Executable hold_code(const ir::Program& program, fixed::Entry entry, Index room_bytes,
+                            const Settings& settings) {
+  return {program, entry, room_bytes, settings};
+}
 
-template <const ir::Program& P>
+/// For what `prepared` gave. Without `may_fix`, even a small program is a list of steps.
+template <const ir::Program& Ready, bool may_fix>
 Executable compile_captured(const Settings& settings) {
-  if constexpr (CanPlan<P>) {
-    return prebuilt<link_plan>()(prepared<P>(), planning::plan_of<prepared<P>()>,
-                                 library_of<prepared<P>()>, settings);
-  } else {
-    refuse(graphdsl::detail::TooLargeToPlan<std::bool_constant<CanPlan<P>>>{});
+  if constexpr (!CanPlan<Ready>) {
+    refuse(graphdsl::detail::TooLargeToPlan<std::bool_constant<CanPlan<Ready>>>{});
     __builtin_unreachable();
+  } else if constexpr (may_fix && fixed::is_small(Ready, planning::plan_of<Ready>)) {
+    return prebuilt<hold_code>()(Ready, fixed::entry_for<Ready>(settings.isa),
+                                 fixed::Code<Ready>::room_bytes, settings);
+  } else {
+    return prebuilt<link_plan>()(Ready, planning::plan_of<Ready>, library_of<Ready>, settings);
   }
 }
 
@@ -84,7 +91,7 @@ Executable Executor::compile(const ir::Program& program) const {
 
 template <const ir::Program& P>
 Executable Executor::compile() const {
-  return detail::compile_captured<P>(detail::settings_of(*this));
+  return detail::compile_captured<detail::prepared<P>(), true>(detail::settings_of(*this));
 }
 
 /// The memory in which a run keeps its intermediate values. Variables, constants, the host's
@@ -94,7 +101,7 @@ constexpr i64 arena_bytes(const Program& program) {
   if constexpr (!std::is_empty_v<Program>) {
     ir::Program copy;
     return detail::planning::make_plan(detail::prepare(program.graph(), copy)).arena_bytes();
-  } else if constexpr (detail::CanPlan<Program::graph()>) {
+  } else if constexpr (detail::CanPlan<detail::prepared<Program::graph()>()>) {
     return detail::planning::plan_of<detail::prepared<Program::graph()>()>.arena_bytes();
   } else {
     refuse(graphdsl::detail::TooLargeToPlan<Program>{});

@@ -35,10 +35,18 @@ inline Isa best_isa() {
 
 namespace detail {
 
+/// Whether the baseline has vector instructions. Compilers emulate vectors where it has none.
+#if defined(__SSE2__) || defined(__aarch64__) || defined(__wasm_simd128__)
+inline constexpr bool has_vectors = true;
+#else
+inline constexpr bool has_vectors = false;
+#endif
+
 // A tag's `run<Kernel>(args...)` is `Kernel::run<Tag>(args...)`, which must be GRAPHDSL_INLINE,
 // compiled for the tag's instructions. So no -march flag is needed.
 
 struct Baseline {
+  using Narrower = Baseline;
   static constexpr Isa isa = Isa::baseline;
   static constexpr int bytes = 16;
 #if defined(__aarch64__)
@@ -53,7 +61,15 @@ struct Baseline {
 };
 
 #if defined(__x86_64__)
+/// Short vectors within code for wider ones, where SSE's instructions would stall.
+struct Avx128 {
+  using Narrower = Avx128;
+  static constexpr Isa isa = Isa::avx2;
+  static constexpr int bytes = 16;
+};
+
 struct Avx2 {
+  using Narrower = Avx128;
   static constexpr Isa isa = Isa::avx2;
   static constexpr int bytes = 32;
   static constexpr int registers = 16;
@@ -64,6 +80,7 @@ struct Avx2 {
 };
 
 struct Avx512 {
+  using Narrower = Avx2;
   static constexpr Isa isa = Isa::avx512;
   static constexpr int bytes = 64;
   static constexpr int registers = 32;
@@ -92,6 +109,24 @@ constexpr auto kernel_for([[maybe_unused]] Isa isa) -> void (*)(Args...) {
   if (isa == Isa::avx2) return &Avx2::run<Kernel, Args...>;
 #endif
   return &Baseline::run<Kernel, Args...>;
+}
+
+/// The same with fewer copies to compile: none for less than the compiler's flags take for
+/// granted, and none for AVX-512 unless the kernel `is_wide`.
+template <class Kernel, bool is_wide, class... Args>
+constexpr auto least_kernel_for([[maybe_unused]] Isa isa) -> void (*)(Args...) {
+#if defined(__x86_64__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
+  return &Avx512::run<Kernel, Args...>;
+#elif defined(__x86_64__)
+  if constexpr (is_wide)
+    if (isa == Isa::avx512) return &Avx512::run<Kernel, Args...>;
+#if !defined(__AVX2__) || !defined(__FMA__)
+  if (isa == Isa::baseline) return &Baseline::run<Kernel, Args...>;
+#endif
+  return &Avx2::run<Kernel, Args...>;
+#else
+  return &Baseline::run<Kernel, Args...>;
+#endif
 }
 
 /// Runs `Kernel::run` with the instructions of `isa`. Arguments go by value.

@@ -2,6 +2,7 @@
 
 #include <graphdsl/backends/cpu/attention/step.hpp>
 #include <graphdsl/backends/cpu/convolution/steps.hpp>
+#include <graphdsl/backends/cpu/fixed/composites.hpp>
 #include <graphdsl/backends/cpu/linalg/steps.hpp>
 #include <graphdsl/backends/cpu/products/step.hpp>
 #include <graphdsl/backends/cpu/steps/indexing.hpp>
@@ -17,15 +18,8 @@ namespace graphdsl::cpu::detail {
 /// Whether an op that has a body stays in the program. The others are lowered.
 constexpr bool keeps_composite(const ir::Program& program, ir::NodeId id) {
   const Op op = planning::subject_of(program, id);
-  if (is_elementwise(op) || op == Op::gelu || op == Op::max_pool || op == Op::sum_pool ||
-      op == Op::custom_several || op == Op::argsort || op == Op::scatter)
-    return true;
-  if (op == Op::add_n) return program[id].op == op && program.operands(id).count == 3;
   if (op == Op::attention) return attention_has_kernel(program, id);
-  if (!ops::traits_of(op).works_by_rows) return has_system_kernel(op);
-  const Shape& shape = program.shape(program.operand(id, 0));
-  if (shape[-1] > longest_row) return false;
-  return op == Op::normalize || (program[id].op == op && program.index(id) == shape.count - 1);
+  return op == Op::max_pool || op == Op::sum_pool || has_fixed_kernel(program, id);
 }
 
 /// Names a kernel. A captured program compiles only those that it has keys for.
@@ -64,26 +58,16 @@ constexpr Binder binder_of() {
   else if constexpr (pullback) {
     if constexpr (real && op == Op::normalize) return &bind_rows<NormalizeGradientRow, T>;
   }
-  else if constexpr (op == Op::iota) return &bind_iota<T>;
+  else if constexpr (!std::is_void_v<SerialKernel<op, T>>) return &bind_serial<SerialKernel<op, T>>;
   else if constexpr (op == Op::random) return &bind_random<f32>;
   else if constexpr (is(op, ir::kind::custom)) return &bind_custom;
   else if constexpr (op == Op::concat) return &bind_concat;
-  else if constexpr (op == Op::index_select || op == Op::gather) return &bind_gather;
-  else if constexpr (op == Op::slice_at) return &bind_slice_at;
-  else if constexpr (op == Op::update_slice) return &bind_update_slice;
-  else if constexpr (op == Op::scatter) return &bind_overwrite;
   else if constexpr (op == Op::argsort) return &bind_argsort<i64>;
-  else if constexpr (wide && (op == Op::index_add || op == Op::scatter_add)) return &bind_scatter<T>;
-  else if constexpr (wide && op == Op::cumsum) return &bind_cumsum<T>;
   else if constexpr (wide && op == Op::matmul) return &bind_matmul<T, any_size>;
   else if constexpr (real && op == Op::conv) return &bind_conv<T, ConvPass::forward>;
   else if constexpr (real && op == Op::conv_input_grad) return &bind_conv<T, ConvPass::input_gradient>;
   else if constexpr (real && op == Op::conv_weight_grad) return &bind_conv<T, ConvPass::weight_gradient>;
-  else if constexpr (real && op == Op::softmax) return &bind_rows<SoftmaxRow<false>, T>;
-  else if constexpr (real && op == Op::log_softmax) return &bind_rows<SoftmaxRow<true>, T>;
-  else if constexpr (real && op == Op::softmax_grad) return &bind_rows<SoftmaxGradientRow<false>, T>;
-  else if constexpr (real && op == Op::log_softmax_grad) return &bind_rows<SoftmaxGradientRow<true>, T>;
-  else if constexpr (real && op == Op::normalize) return &bind_rows<NormalizeRow, T>;
+  else if constexpr (real && ops::traits_of(op).works_by_rows) return &bind_rows<RowKernel<op, false>, T>;
   else if constexpr (real && op == Op::cholesky) return &bind_systems<T, SmallCholesky, LargeCholesky, any_size>;
   else if constexpr (real && op == Op::solve_triangular) return &bind_systems<T, SmallSolveTriangular, LargeSolveTriangular, any_size>;
   else if constexpr (real && op == Op::lu) return &bind_systems<T, SmallLu, LargeLu, any_size>;
@@ -101,7 +85,7 @@ Binder any_binder(const KernelKey& key, std::integer_sequence<int, ops...>) {
                                                binder_of<static_cast<Op>(ops), true, T>()}...};
       return binders[static_cast<int>(key.op)][key.pullback];
     } else {
-      return key.op == Op::iota ? &bind_iota<T> : nullptr;
+      return key.op == Op::iota ? &bind_serial<Iota<T>> : nullptr;
     }
   });
 }

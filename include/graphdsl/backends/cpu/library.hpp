@@ -4,6 +4,7 @@
 #include <graphdsl/backends/cpu/loops/compiled.hpp>
 #include <graphdsl/backends/cpu/loops/interpreted.hpp>
 #include <graphdsl/backends/cpu/steps/control.hpp>
+#include <graphdsl/backends/cpu/steps/straight.hpp>
 
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::cpu::detail {
@@ -14,6 +15,7 @@ struct Library {
   LoopKernels (*loop)(LoopCode code, int start, Isa isa);
   Binder (*kernel)(const KernelKey& key);
   Step (*control)(const Task& task, const planning::Arena& arena, Bodies& bodies);
+  Binder straight = nullptr;  ///< Only captured programs have straight-line code.
 };
 
 /// Every kernel, and the interpreter for loops. A template, so that only its users compile it.
@@ -59,6 +61,9 @@ struct Needs {
   int key_count = 0;
   unsigned dtypes = 0;
   bool control = false;
+  static constexpr int most_codes = 1 << 10;
+  ir::NodeId codes[most_codes]{};  ///< The nodes of straight-line code.
+  int code_count = 0;
 
   constexpr Needs(const ir::Program& program, const planning::Plan& plan) {
     for (const TensorType& type : program.types) dtypes |= bit_of(type.dtype);
@@ -69,6 +74,10 @@ struct Needs {
         continue;
       control = control || ir::is_control_flow(op);
       if (ir::is_control_flow(op)) continue;
+      if (straight::is_code(program, step.node)) {
+        codes[code_count++] = step.node;
+        continue;
+      }
       keys[key_count] = key_of(program, step.node);
       int found = 0;
       while (keys[found] != keys[key_count]) ++found;
@@ -123,15 +132,26 @@ struct LibraryOf {
     return binders[found];
   }
 
-  template <int... Loops, int... Kernels>
+  template <int... I>
+  static Step code(const Task& task) {
+    static constexpr ir::NodeId nodes[] = {needs.codes[I]..., 0};
+    static constexpr Binder binders[] = {&bind_straight<straight::Kernel<P, needs.codes[I]>>...,
+                                         nullptr};
+    int found = 0;
+    while (nodes[found] != task.node) ++found;
+    return binders[found](task);
+  }
+
+  template <int... Loops, int... Kernels, int... Codes>
   static constexpr Library assemble(std::integer_sequence<int, Loops...>,
-                                    std::integer_sequence<int, Kernels...>) {
+                                    std::integer_sequence<int, Kernels...>,
+                                    std::integer_sequence<int, Codes...>) {
 #ifdef GRAPHDSL_PREBUILT
     return {&loop<&WholeLibrary<>::loop, Loops...>, &WholeLibrary<>::kernel,
-            &WholeLibrary<>::control};
+            &WholeLibrary<>::control, &code<Codes...>};
 #else
     return {&loop<&around<plan.schedule.code_starts[Loops]...>, Loops...>, &kernel<Kernels...>,
-            needs.control ? &bind_control : nullptr};
+            needs.control ? &bind_control : nullptr, &code<Codes...>};
 #endif
   }
 };
@@ -139,7 +159,8 @@ struct LibraryOf {
 template <const ir::Program& P>
 inline constexpr Library library_of = LibraryOf<P>::assemble(
     std::make_integer_sequence<int, planning::plan_of<P>.schedule.code_starts.size()>{},
-    std::make_integer_sequence<int, LibraryOf<P>::needs.key_count>{});
+    std::make_integer_sequence<int, LibraryOf<P>::needs.key_count>{},
+    std::make_integer_sequence<int, LibraryOf<P>::needs.code_count>{});
 
 }  // namespace graphdsl::cpu::detail
 GRAPHDSL_IEEE_END

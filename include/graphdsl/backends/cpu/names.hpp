@@ -13,6 +13,8 @@ namespace ops = graphdsl::detail::ops;
 namespace passes = graphdsl::detail::passes;
 namespace planning = graphdsl::detail::planning;
 
+using ir::Op;
+
 /// Here a Vec is a vector register.
 template <class T>
 using List = graphdsl::detail::Vec<T>;

@@ -71,12 +71,14 @@ class Stopwatch final : public Probe {
 
  private:
   static ir::NodeId shaped(const Task& task) {
+    if (straight::is_code(task.program, task.node)) return task.node + 1;
     return ir::has_value(task.program[task.node].op) ? task.node
                                                      : task.program.operand(task.node, 0);
   }
 
   static std::string ops_of(const Task& task, const Planned& planned) {
     if (planned.kind == planning::Step::result) return "copy";
+    if (straight::is_code(task.program, planned.node)) return "straight-line code";
     if (planned.kind != planning::Step::loop) {
       std::string ops{describe(task.program, planned.node).view()};
       for (int i = 2; planned.kind == planning::Step::product && i < 4; ++i)
@@ -122,7 +124,7 @@ class ProfiledExecutable : public Executable {
   std::unique_ptr<detail::Stopwatch> stopwatch_;
 };
 
-/// Runs the same steps as `executor`, and times each: see `session.executable().profile()`.
+/// Runs the steps of `executor` one by one, and times each: see `session.executable().profile()`.
 struct Profiler {
   Executor executor{};
 
@@ -137,7 +139,7 @@ struct Profiler {
   }
   template <const ir::Program& P>
   ProfiledExecutable compile() const {
-    return timed(detail::compile_captured<P>);
+    return timed(detail::compile_captured<detail::prepared<P>(), false>);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <graphdsl/backends/cpu/names.hpp>
+#include <graphdsl/backends/cpu/serial/indexing.hpp>
 #include <graphdsl/backends/cpu/threads/workers.hpp>
 #include <graphdsl/passes/planning/views.hpp>
 
@@ -10,8 +11,6 @@
 
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::cpu::detail {
-
-using ir::Op;
 
 /// Memory whose place may change from one run to the next.
 struct Address {
@@ -111,11 +110,6 @@ void split(const Workers& workers, Index count, Index cost, const Body& body) {
   const Index tasks = workers.threads() == 1 ? 1 : most(parts, 1);
   workers.each(tasks,
                [&](Index task, int) { body(count * task / tasks, count * (task + 1) / tasks); });
-}
-
-/// Does nothing if the planner has put both in one place.
-inline void move_bytes(std::byte* to, const std::byte* from, Index bytes) {
-  if (to != from && bytes > 0) __builtin_memmove(to, from, static_cast<std::size_t>(bytes));
 }
 
 }  // namespace graphdsl::cpu::detail

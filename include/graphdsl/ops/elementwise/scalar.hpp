@@ -11,9 +11,14 @@ namespace graphdsl::detail::ops {
 /// under any compiler flag.
 template <class T>
 struct Scalar {
+  using Lane = T;
+  static constexpr int lanes = 1;
+
   T value;
 
   static constexpr Scalar splat(const T& x) { return {x}; }
+  static constexpr Scalar load(const T* from) { return {*from}; }
+  constexpr void store(T* to) const { *to = value; }
 
   constexpr Scalar operator+(const Scalar& b) const { return {T(wrapping() + b.wrapping())}; }
   constexpr Scalar operator-(const Scalar& b) const { return {T(wrapping() - b.wrapping())}; }

@@ -13,7 +13,7 @@ enum class PadMode : u8 { constant, reflect, replicate, circular };
 namespace detail::ops {
 
 constexpr AnyTensor stack(const Tensors& parts, i64 axis) {
-  if (parts.empty()) throw GraphError{"stack needs at least one tensor"};
+  if (parts.empty()) raise<GraphError>("stack needs at least one tensor");
   const int at = checked_axis("stack", parts[0], axis, 1);
   Tensors layers;
   for (const AnyTensor& part : parts) {

@@ -6,7 +6,7 @@ GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::detail::ops {
 
 constexpr AnyTensor concat(const Tensors& parts, i64 axis) {
-  if (parts.empty()) throw GraphError{"concat needs at least one tensor"};
+  if (parts.empty()) raise<GraphError>("concat needs at least one tensor");
   const AnyTensor& first = parts[0];
   const int at = checked_axis("concat", first, axis);
   if (first.rank() == 0) return fail(first, "concat: tensors of rank 0 have no axis; use stack");

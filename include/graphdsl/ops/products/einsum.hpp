@@ -198,7 +198,7 @@ class Contraction {
 
 /// Sums the operands' products over the labels that the result lacks, as in "bij,bjk->bik".
 constexpr AnyTensor einsum(const Tensors& operands, std::string_view equation) {
-  if (operands.empty()) throw GraphError{"einsum needs at least one tensor"};
+  if (operands.empty()) raise<GraphError>("einsum needs at least one tensor");
   const AnyTensor& first = operands[0];
   const einstein::Equation terms{equation, operands.size()};
   if (!terms.fault.empty()) return fail(first, terms.fault.view());

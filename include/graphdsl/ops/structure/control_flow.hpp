@@ -122,7 +122,7 @@ constexpr Tensors inlined(ir::Builder& builder, int body, const Vec<ir::NodeId>&
 
 /// The length of the first axis, which all of `sliced` share.
 constexpr i64 scan_length(const Tensors& sliced, const char* op = "scan") {
-  if (sliced.empty()) throw GraphError{"scan needs a tensor to slice, or a number of steps"};
+  if (sliced.empty()) raise<GraphError>("scan needs a tensor to slice, or a number of steps");
   for (const AnyTensor& x : sliced) {
     if (x.rank() == 0) fail(x, op, ": ", x.type(), " has no axis to slice");
     if (x.size(0) != sliced[0].size(0))

@@ -38,6 +38,12 @@ struct Arena {
   /// one.
   Vec<Home> homes;
   Vec<BodyMemory> frames;
+
+  constexpr int slot_count() const {
+    int count = 0;
+    for (const BodyMemory& frame : frames) count = frame.end_slot > count ? frame.end_slot : count;
+    return count;
+  }
 };
 
 /// Hands out offsets by best fit.

@@ -6,10 +6,6 @@
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::cpu::detail {
 
-constexpr bool has_system_kernel(Op op) {
-  return op == Op::cholesky || op == Op::solve_triangular || op == Op::lu || op == Op::lu_solve;
-}
-
 /// Whether the node's matrices go one to a lane. The larger ones repay that only in numbers.
 constexpr bool is_small_system(const ir::Program& program, ir::NodeId id) {
   const Shape& a = program.shape(program.operand(id, 0));
@@ -37,11 +33,8 @@ struct Systems {
     const auto matrices = [](const Operand& x) {
       return Matrices{x.at, x.shape[-2] * x.shape[-1]};
     };
-    const Op op = task.program[task.node].op;
     const Operand& last = task.inputs[task.input_count - 1];
-    form = {last.shape[-2], last.shape[-1], {}};
-    if (op == Op::solve_triangular) form.triangle = task.attributes<ir::Triangle>();
-    if (op == Op::lu_solve) form.triangle.transposed = task.attributes<ir::Transposed>().transposed;
+    form = system_form(task.program, task.node);
     count = last.shape.size(0, last.shape.count - 2);
     given = matrices(last);
     result = matrices(task.outputs[0]);

@@ -26,6 +26,23 @@ constexpr T immediate(std::uint64_t bits) {
   }
 }
 
+/// Reductions accumulate in 64 bits, so that their error does not grow with their length.
+template <class T>
+using Total = std::conditional_t<std::is_integral_v<T>, i64, f64>;
+
+/// What a reduction starts from.
+template <class T>
+constexpr T identity_of(Op op) {
+  using Limits = std::numeric_limits<T>;
+  if (op == Op::reduce_sum) return 0;
+  if (op == Op::reduce_prod) return 1;
+  if constexpr (Limits::has_infinity) {
+    if (op == Op::reduce_max) return negative_infinity<T>;
+    return positive_infinity<T>;
+  }
+  return op == Op::reduce_max ? Limits::min() : Limits::max();
+}
+
 // The ops that have a vector form of their own, for f32 or for both float types.
 #define GRAPHDSL_TUNED(Rule, Lane, form)                                      \
   template <std::floating_point T, class Tag>                                 \
@@ -46,9 +63,19 @@ GRAPHDSL_TUNED(Round, f64, round(x))
 GRAPHDSL_TUNED(Log, f32, log(x))
 GRAPHDSL_TUNED(Log1p, f32, log1p(x))
 GRAPHDSL_TUNED(Erf, f32, erf(x))
-GRAPHDSL_TUNED(Sin, f32, sin(x))
-GRAPHDSL_TUNED(Cos, f32, cos(x))
+GRAPHDSL_TUNED(Sin, f64, sin(x))
+GRAPHDSL_TUNED(Cos, f64, cos(x))
 #undef GRAPHDSL_TUNED
+
+// The ops' own `scalar` takes its root in f64, which a microcontroller has to emulate.
+template <std::floating_point T>
+GRAPHDSL_INLINE Scalar<T> tuned(ops::rules::Sqrt, const Scalar<T>& x) {
+  return sqrt(x);
+}
+template <std::floating_point T>
+GRAPHDSL_INLINE Scalar<T> tuned(ops::rules::Rsqrt, const Scalar<T>& x) {
+  return x.splat(1) / sqrt(x);
+}
 
 template <class Rule, class T, class... Rest>
 [[gnu::noinline]] void evaluate_each(Index count, T* y, const Rest*... xs) {
@@ -69,6 +96,8 @@ GRAPHDSL_INLINE V apply(const V& first, const Rest&... rest) {
     return tuned(Rule{}, first, rest...);
   } else if constexpr (requires { Rule::meaning(first, rest...); }) {
     return Rule::meaning(first, rest...);
+  } else if constexpr (V::lanes == 1) {
+    return {Rule::scalar(first.value, rest.value...)};
   } else {
     typename V::Lane lanes[1 + sizeof...(Rest)][V::lanes];
     first.store(lanes[0]);
@@ -84,7 +113,8 @@ GRAPHDSL_INLINE V apply(const V& first, const Rest&... rest) {
 template <bool tanh_form, class V>
 GRAPHDSL_INLINE V gelu_gate(const V& x) {
   if constexpr (tanh_form) {
-    return sigmoid(fma(x * x, V::splat(0.044715 * gelu_slope), V::splat(gelu_slope)) * x);
+    return apply<ops::rules::Sigmoid>(
+        fma(x * x, V::splat(0.044715 * gelu_slope), V::splat(gelu_slope)) * x);
   } else {
     return fma(apply<ops::rules::Erf>(x * V::splat(std::numbers::sqrt2 / 2)), V::splat(0.5),
                V::splat(0.5));
@@ -98,7 +128,7 @@ GRAPHDSL_INLINE V gelu_derivative(const V& x) {
     const V inner = fma(x * x, V::splat(3 * 0.044715 * gelu_slope), V::splat(gelu_slope));
     return fma(x * gate * (V::splat(1) - gate), inner, gate);
   } else {
-    return fma(x * exp(x * x * V::splat(-0.5)), V::splat(gelu_slope / 4), gate);
+    return fma(x * apply<ops::rules::Exp>(x * x * V::splat(-0.5)), V::splat(gelu_slope / 4), gate);
   }
 }
 
@@ -135,6 +165,9 @@ GRAPHDSL_INLINE V narrow(const V& x) {
   constexpr bool integer = std::is_integral_v<typename V::Lane>;
   if constexpr (dtype == DType::boolean) {
     return select(x.equals(V{}), V{}, V::splat(1));
+  } else if constexpr (V::lanes == 1) {
+    using graphdsl::detail::convert;
+    return {convert<typename V::Lane>(convert<graphdsl::detail::ElementOf<dtype>>(x.value))};
   } else if constexpr (single && dtype == DType::bf16) {
     return shorten(x, 16);
   } else if constexpr (single && dtype == DType::f16) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <graphdsl/backends/cpu/loops/tile.hpp>
+#include <graphdsl/backends/cpu/ports.hpp>
 #include <graphdsl/backends/cpu/task.hpp>
 
 GRAPHDSL_IEEE_BEGIN
@@ -20,7 +21,7 @@ class Loop {
     words_.append(code.words, code.size());
     ports_.reserve(task.input_count + task.output_count);
     for (int i = 0; i < task.input_count; ++i) {
-      Port& port = add_port(task.inputs[i], shape, size_of(task.inputs[i].dtype));
+      Port& port = add_port(task.inputs[i], size_of(task.inputs[i].dtype));
       port.convert = kernels.load[static_cast<int>(task.inputs[i].dtype)];
       port.repeats = code.repeats(i);
       port.staged = task.inputs[i].dtype != code.lane();
@@ -29,7 +30,7 @@ class Loop {
       const Operand& output = task.outputs[i];
       const Op op = code.output(i).reduction;
       const bool reduces = op != Op::invalid;
-      Port& port = add_port(output, shape, reduces ? total_bytes : size_of(output.dtype));
+      Port& port = add_port(output, reduces ? total_bytes : size_of(output.dtype));
       port.convert = (reduces ? kernels.finish : kernels.store)[static_cast<int>(output.dtype)];
       port.staged = reduces || output.dtype != code.lane();
       if (!reduces) continue;
@@ -38,7 +39,7 @@ class Loop {
       all_totals_ += port.totals;
       reduces_ = true;
     }
-    merge_axes(shape);
+    rank_ = merge_axes(shape, ports_, extents_);
     choose_tiles(task.resources);
     share_out(task.resources, shape.size(), code);
   }
@@ -63,13 +64,11 @@ class Loop {
   static constexpr int columns_axis = 0;
   static constexpr int rows_axis = 1;
 
-  struct Port {
+  /// Its strides are in bytes.
+  struct Port : Stepping {
     Address at;
-    Index strides[max_rank];  // In bytes.
     bool staged;
     bool repeats;
-    int padded_axis;
-    Index start, step, count;  // Of the padded axis.
     Index element_bytes;
     Index scratch;  // Where it is staged.
     Converter convert;
@@ -78,47 +77,12 @@ class Loop {
     Index workspace;  // Where its totals are.
   };
 
-  GRAPHDSL_COLD Port& add_port(const Operand& operand, const Shape& shape, Index unit) {
-    const planning::Layout& layout = operand.layout;
+  GRAPHDSL_COLD Port& add_port(const Operand& operand, Index unit) {
     Port& port = ports_[ports_.push({})];
-    const int rank = operand.shape.count;
+    static_cast<Stepping&>(port) = stepping_of(operand.shape, operand.layout, unit);
     port.at = operand.at;
     port.element_bytes = size_of(operand.dtype);
-    for (int axis = 0; axis < rank && axis < shape.count; ++axis)
-      if (operand.shape[rank - 1 - axis] != 1)
-        port.strides[axis] = layout.strides[rank - 1 - axis] * unit;
-    port.padded_axis =
-        layout.padded_axis < 0 ? -1 : rank - 1 - static_cast<int>(layout.padded_axis);
-    port.start = layout.start;
-    port.step = layout.step;
-    port.count = layout.count;
     return port;
-  }
-
-  /// Drops axes of extent 1, and joins neighbours that every port steps through evenly.
-  GRAPHDSL_COLD void merge_axes(const Shape& shape) {
-    int count = 0;
-    for (int axis = 0; axis < shape.count; ++axis) {
-      const Index extent = shape[shape.count - 1 - axis];
-      if (extent == 1) continue;
-      bool joins = count > 0;
-      for (const Port& port : ports_) {
-        joins = joins && port.strides[axis] == port.strides[count - 1] * extents_[count - 1] &&
-                port.padded_axis != axis && port.padded_axis != count - 1;
-      }
-      if (joins) {
-        extents_[count - 1] *= extent;
-        continue;
-      }
-      for (Port& port : ports_) {
-        port.strides[count] = port.strides[axis];
-        if (port.padded_axis == axis) port.padded_axis = count;
-      }
-      extents_[count++] = extent;
-    }
-    for (; count < 2; extents_[count++] = 1)
-      for (Port& port : ports_) port.strides[count] = 0;
-    rank_ = count;
   }
 
   GRAPHDSL_COLD void choose_tiles(Resources& resources) {

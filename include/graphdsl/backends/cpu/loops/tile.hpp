@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <graphdsl/backends/cpu/names.hpp>
+#include <graphdsl/backends/cpu/loops/lane_ops.hpp>
 #include <graphdsl/backends/cpu/vectors/copy.hpp>
 #include <graphdsl/ops/dispatch.hpp>
 #include <graphdsl/passes/planning/loop_code.hpp>
-#include <limits>
 
 // The kernels around a loop's code: those that bring a tile into lanes, and those that take it out.
 
@@ -89,19 +88,9 @@ void convert_grid(Grid to, Grid from, Index rows, Index columns) {
   }
 }
 
-/// Reductions accumulate in 64 bits, so that their error does not grow with their length.
-template <class T>
-using Total = std::conditional_t<std::is_integral_v<T>, i64, f64>;
-
 template <ir::Op op, class T>
 struct Reduction {
-  using Limits = std::numeric_limits<T>;
-  static constexpr T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  static constexpr T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::min();
-  static constexpr T identity = op == ir::Op::reduce_sum    ? T{0}
-                                : op == ir::Op::reduce_prod ? T{1}
-                                : op == ir::Op::reduce_max  ? lowest
-                                                            : highest;
+  static constexpr T identity = identity_of<T>(op);
   static constexpr bool in_vectors = op != ir::Op::reduce_prod && std::is_floating_point_v<T>;
 
   using Combine = typename ops::RuleOf<op>::Combine;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/backends/cpu/threads/workers.hpp>
 #include <graphdsl/backends/cpu/vectors/lanes.hpp>
 
 // The register tiles under every matrix product, convolution and attention.

@@ -3,23 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <graphdsl/backends/cpu/counts.hpp>
 #include <graphdsl/backends/cpu/isa.hpp>
 #include <graphdsl/backends/cpu/threads/thread_pool.hpp>
 
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::cpu::detail {
-
-using Index = std::int64_t;
-
-constexpr Index least(Index a, Index b) { return a < b ? a : b; }
-constexpr Index most(Index a, Index b) { return a < b ? b : a; }
-constexpr Index pieces(Index count, Index piece) { return (count + piece - 1) / piece; }
-constexpr Index whole_pieces(Index count, Index piece) { return pieces(count, piece) * piece; }
-
-/// The least piece, in multiples of `unit`, that cuts `count` into as few pieces as `limit` does.
-constexpr Index even_piece(Index count, Index limit, Index unit) {
-  return count <= limit ? most(count, 1) : whole_pieces(pieces(count, pieces(count, limit)), unit);
-}
 
 /// Takes a cache line from the other cores ahead of a store, which would otherwise wait for them.
 GRAPHDSL_INLINE void prefetch_to_write(const void* address) {

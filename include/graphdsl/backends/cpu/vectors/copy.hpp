@@ -38,7 +38,7 @@ struct Transpose {
   }
 
   /// Needs at least one whole square. The last ones overlap those before them.
-  template <class Tag, class T>
+  template <class Tag, bool prefetches = true, class T>
   GRAPHDSL_INLINE static void run(T* to, Index to_stride, const T* from, Index from_stride,
                                   Index rows, Index columns) {
     using V = Vec<T, Tag>;
@@ -49,7 +49,8 @@ struct Transpose {
         V square[V::lanes];
         GRAPHDSL_UNROLLED
         for (int r = 0; r < V::lanes; ++r) square[r] = V::load(from + (i + r) * from_stride + j);
-        if (left * sizeof(T) % 64 == 0) {  // The rows below, which the hardware will not foresee.
+        if (prefetches &&
+            left * sizeof(T) % 64 == 0) {  // The rows below, which the hardware will not foresee.
           GRAPHDSL_UNROLLED
           for (int r = V::lanes; r < 2 * V::lanes; ++r)
             __builtin_prefetch(from + (i + r) * from_stride + j);

@@ -3,7 +3,7 @@
 #include <graphdsl/core/cold.hpp>
 #include <utility>
 
-#include <graphdsl/backends/cpu/threads/workers.hpp>
+#include <graphdsl/backends/cpu/counts.hpp>
 #include <graphdsl/backends/cpu/vectors/simd.hpp>
 
 GRAPHDSL_IEEE_BEGIN

@@ -6,8 +6,8 @@
 
 #include <graphdsl/backends/cpu/vectors/simd.hpp>
 
-// Elementary functions of vectors. docs/cpu.md states their errors. Those that are not built on exp
-// are for f32 only.
+// Elementary functions of vectors. docs/cpu.md states their errors. Logarithms and erf are for
+// f32 only.
 
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::cpu::detail {
@@ -217,18 +217,44 @@ GRAPHDSL_INLINE Floats<Tag> sine(const Floats<Tag>& x, float quarters, double (*
   // The peaks round to exactly 1, which the polynomial may miss.
   const V peak = flip(V::splat(1), sign_bit(r));
   const V wave = select(V::splat(1.5706F) < abs(r), peak, fma(r * square, tail, r));
-  const V near = flip(wave, shifted.template as<typename V::Bits>() << 31);
-  const auto far = V::splat(200) < abs(x);
-  return sum_lanes(far) == 0 ? near : select(far, each_lane(x, exact), near);
+  const V reduced = flip(wave, shifted.template as<typename V::Bits>() << 31);
+  const auto is_large = V::splat(200) < abs(x);
+  return sum_lanes(is_large) == 0 ? reduced : select(is_large, each_lane(x, exact), reduced);
 }
 
+/// The same in f64. A sine and a cosine of one angle share all but the last few steps.
 template <class Tag>
-GRAPHDSL_INLINE Floats<Tag> sin(const Floats<Tag>& x) {
+GRAPHDSL_INLINE Vec<double, Tag> sine(const Vec<double, Tag>& x, int quarters,
+                                      double (*exact)(double)) {
+  using V = Vec<double, Tag>;
+  using Bits = typename V::Bits;
+  const V shifted = fma(x, V::splat(2 / std::numbers::pi), V::splat(integer_shift<double>));
+  const V whole = shifted - V::splat(integer_shift<double>);
+  // A quarter turn in parts of 33 bits, whose products with `whole` are exact.
+  V r = fma(whole, V::splat(-0x1.921fb544p+0), x);
+  r = fma(whole, V::splat(-0x1.0b4611a6p-34), r);
+  r = fma(whole, V::splat(-0x1.3198a2ep-69), r);
+  r = fma(whole, V::splat(-0x1.b839a252049c1p-104), r);
+  const V square = r * r;
+  const V odd_tail = polynomial(square, 1. / 355687428096000, -1. / 1307674368000, 1. / 6227020800,
+                                -1. / 39916800, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6);
+  const V even = polynomial(square, 1. / 20922789888000, -1. / 87178291200, 1. / 479001600,
+                            -1. / 3628800, 1. / 40320, -1. / 720, 1. / 24, -.5, 1.);
+  const V odd = select(square.equals(V{}), r, fma(r * square, odd_tail, r));
+  const Bits quadrant = shifted.template as<Bits>() + Bits::splat(quarters);
+  const V wave = select((quadrant & Bits::splat(1)).equals(Bits{}), odd, even);
+  const V reduced = flip(wave, quadrant >> 1 << 63);
+  const auto is_large = V::splat(1e6) < abs(x);
+  return sum_lanes(is_large) == 0 ? reduced : select(is_large, each_lane(x, exact), reduced);
+}
+
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> sin(const Vec<T, Tag>& x) {
   return sine(x, 0, [](double v) { return __builtin_sin(v); });
 }
 
-template <class Tag>
-GRAPHDSL_INLINE Floats<Tag> cos(const Floats<Tag>& x) {
+template <class T, class Tag>
+GRAPHDSL_INLINE Vec<T, Tag> cos(const Vec<T, Tag>& x) {
   return sine(x, 1, [](double v) { return __builtin_cos(v); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <graphdsl/backends/cpu/names.hpp>
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -105,6 +106,23 @@ struct Native<Baseline> {
 };
 
 #if defined(__x86_64__)
+template <>
+struct Native<Avx128> {
+  using F = Raw<float, 16>;
+  using D = Raw<double, 16>;
+  using I = Raw<int, 16>;
+  GRAPHDSL_LANE_OPERATIONS(GRAPHDSL_AVX2)
+  GRAPHDSL_SQRT(GRAPHDSL_AVX2, F, "vsqrtps %1, %0", "x")
+  GRAPHDSL_SQRT(GRAPHDSL_AVX2, D, "vsqrtpd %1, %0", "x")
+
+  GRAPHDSL_AVX2 static void load_words(F& out, const void* from, int count) {
+    out = (F)__builtin_ia32_maskloadd(static_cast<const I*>(from), I{0, 1, 2, 3} < count);
+  }
+  GRAPHDSL_AVX2 static void store_words(void* to, const F& x, int count) {
+    __builtin_ia32_maskstoreps(static_cast<F*>(to), I{0, 1, 2, 3} < count, x);
+  }
+};
+
 template <>
 struct Native<Avx2> {
   using F = Raw<float, 32>;
@@ -292,6 +310,20 @@ GRAPHDSL_INLINE Vec<T, Tag> sqrt(const Vec<T, Tag>& x) {
   return out;
 }
 
+using ops::Scalar;
+
+template <class T>
+GRAPHDSL_INLINE Scalar<T> fma(const Scalar<T>& a, const Scalar<T>& b, const Scalar<T>& c) {
+  if constexpr (std::is_integral_v<T>) return a * b + c;
+  return {a.value * b.value + c.value};
+}
+
+template <class T>
+GRAPHDSL_INLINE Scalar<T> sqrt(const Scalar<T>& x) {
+  if constexpr (has_vectors) return {sqrt(Vec<T, Baseline>::splat(x.value)).raw[0]};
+  return {std::sqrt(x.value)};
+}
+
 template <class T, int Bytes>
 GRAPHDSL_INLINE T sum_halves(const Raw<T, Bytes>& x) {
   if constexpr (Bytes == 2 * sizeof(T)) {
@@ -306,6 +338,11 @@ GRAPHDSL_INLINE T sum_halves(const Raw<T, Bytes>& x) {
 template <class T, class Tag>
 GRAPHDSL_INLINE T sum_lanes(const Vec<T, Tag>& x) {
   return sum_halves<T, Tag::bytes>(x.raw);
+}
+
+template <class T>
+GRAPHDSL_INLINE T sum_lanes(const Scalar<T>& x) {
+  return x.value;
 }
 
 /// The greatest lane. It may or may not pass over a NaN.

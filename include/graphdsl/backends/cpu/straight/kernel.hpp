@@ -1,0 +1,213 @@
+#pragma once
+
+#include <array>
+#include <graphdsl/backends/cpu/straight/code.hpp>
+#include <graphdsl/backends/cpu/vectors/fitting.hpp>
+#include <utility>
+
+GRAPHDSL_IEEE_BEGIN
+namespace graphdsl::cpu::detail::straight {
+
+/// Neighbouring elements of each item of a port, which are rows of the stage.
+struct Strand {
+  bool is_stored;
+  DType dtype;
+  int port;
+  Index offset;
+  Index stride;
+  Index length;
+  int row;
+};
+
+/// Where the code's loads and stores are on the stage. Inputs that all items share are not.
+template <int Size>
+struct Staging {
+  int rows[Size]{};  ///< By instruction, or -1.
+  Strand strands[Size]{};
+  int row_count = 0;
+  int strand_count = 0;
+
+  constexpr explicit Staging(const Instruction* code) {
+    int sorted[Size]{};
+    for (int i = 0; i < Size; ++i) {
+      rows[i] = -1;
+      if ((code[i].op != Op::load && code[i].op != Op::store) || code[i].stride == 0) continue;
+      int at = row_count++;
+      for (; at > 0 && is_before(code[i], code[sorted[at - 1]]); --at) sorted[at] = sorted[at - 1];
+      sorted[at] = i;
+    }
+    for (int row = 0; row < row_count; ++row) {
+      const Instruction& x = code[sorted[row]];
+      rows[sorted[row]] = row;
+      if (row > 0 && extends(strands[strand_count - 1], x)) {
+        ++strands[strand_count - 1].length;
+      } else {
+        strands[strand_count++] = {x.op == Op::store, x.dtype, x.port, x.number, x.stride, 1, row};
+      }
+    }
+  }
+
+ private:
+  static constexpr bool is_before(const Instruction& x, const Instruction& y) {
+    return x.port != y.port       ? x.port < y.port
+           : x.stride != y.stride ? x.stride < y.stride
+                                  : x.number < y.number;
+  }
+  static constexpr bool extends(const Strand& strand, const Instruction& x) {
+    return x.port == strand.port && x.stride == strand.stride && x.stride != 1 &&
+           x.number == strand.offset + strand.length;
+  }
+};
+
+/// Moves `count` items of a strand to or from rows of `Block` lanes.
+template <bool is_stored, Index Length, Index Stride, Index Block>
+struct MoveStrand {
+  template <class Tag, class Element, class T>
+  GRAPHDSL_INLINE static void run(Element* items, T* rows, Index count) {
+    if (count == Block) return move<Tag, least(Length, Block)>(items, rows, Block);
+    move<Tag, 1>(items, rows, count);
+  }
+
+  template <class Tag, Index Side, class Element, class T>
+  GRAPHDSL_INLINE static void move(Element* items, T* rows, Index count) {
+    if constexpr (Stride == 1 && std::is_same_v<Element, T>) {
+      __builtin_memcpy(is_stored ? items : rows, is_stored ? rows : items,
+                       static_cast<std::size_t>(count) * sizeof(T));
+    } else if constexpr (is_stored) {
+      transpose_at_least<Tag, Side>(items, Stride, rows, Block, Length, count);
+    } else {
+      transpose_at_least<Tag, Side>(rows, Block, items, Stride, count, Length);
+    }
+  }
+};
+
+/// One instruction. Its operands are copies, so that no register has its address taken.
+template <class Tag, Op op, DType dtype, class V>
+GRAPHDSL_INLINE void execute(V& y, const V& a, const V& b, const V& c, std::byte* memory,
+                             Index number) {
+  using Element = graphdsl::detail::ElementOf<dtype>;
+  if constexpr (op == Op::full) {
+    y = V::splat(immediate<typename V::Lane>(static_cast<std::uint64_t>(number)));
+  } else if constexpr (op == Op::load) {
+    y = read_lanes<V, 0>(reinterpret_cast<const Element*>(memory) + number);
+  } else if constexpr (op == Op::store) {
+    write_lanes(reinterpret_cast<Element*>(memory) + number, a);
+  } else if constexpr (op == Op::read) {
+    y = V::load(reinterpret_cast<const Element*>(memory) + number);
+  } else if constexpr (op == multiply_add) {
+    y = fma(a, b, c);
+  } else {
+    y = operate<Tag, op>(V{a}, V{b}, V{c});
+  }
+}
+
+/// The code of a node, as a function. Many items go through it a vector at a time: a block of them
+/// is transposed on to a stage, where each element has a row.
+template <const ir::Program& P, ir::NodeId Id>
+class Kernel {
+  static constexpr Header header = P.template attributes<Header>(Id);
+  static constexpr int size = static_cast<int>(header.size);
+  static constexpr DType lane = static_cast<DType>(header.lane);
+  using T = graphdsl::detail::ElementOf<lane>;
+
+  static constexpr auto code = [] {
+    std::array<Instruction, size> all{};
+    for (int i = 0; Instruction & x : all)
+      x = P.template attributes<Instruction>(Id, header_words + i++ * instruction_words);
+    return all;
+  }();
+
+ public:
+  static constexpr Index items = header.items;
+  static constexpr int ports = P.operands(Id).count + P.result_count(Id);
+  /// Rough cycles for each item.
+  static constexpr Index cost = items == 1 || !has_vectors ? size : pieces(size, 4);
+
+  /// Computes the items in [begin, end).
+  template <class Tag>
+  GRAPHDSL_INLINE static void run(std::byte* const* addresses, Index begin, Index end) {
+    std::byte* at[ports + 1]{};
+    for (int i = 0; i < ports; ++i) at[i] = addresses[i];
+    if constexpr (items == 1) {
+      compute<Tag, Scalar<T>, InPlace>(at, 0, std::make_integer_sequence<int, size>{});
+    } else if constexpr (!has_vectors) {
+      for (Index item = begin; item < end; ++item)
+        compute<Tag, Scalar<T>, InPlace>(at, item, std::make_integer_sequence<int, size>{});
+    } else {
+      by_blocks<Tag, OnStage<size>>(at, begin, end);
+    }
+  }
+
+ private:
+  struct InPlace {
+    static constexpr const auto& steps = code;
+  };
+
+  /// The stage is one more port, from which `read` takes whole vectors.
+  template <int Size>
+  struct OnStage {
+    static constexpr Staging<Size> staging{code.data()};
+    static constexpr Index block = staging.row_count * sizeof(T) <= 256   ? 64
+                                   : staging.row_count * sizeof(T) <= 512 ? 32
+                                                                          : 16;
+    static constexpr auto steps = [] {
+      std::array<Instruction, Size> all = code;
+      for (int i = 0; Instruction & x : all) {
+        const int row = staging.rows[i++];
+        if (row >= 0)
+          x = {x.op == Op::load ? Op::read : x.op, lane, ports, x.a, 0, 0, row * block, 1};
+      }
+      return all;
+    }();
+  };
+
+  template <class Tag, class V, class Form, int... I>
+  GRAPHDSL_INLINE static void compute(std::byte* const* at, Index item,
+                                      std::integer_sequence<int, I...>) {
+    constexpr const Instruction* s = Form::steps.data();
+    V r[size];
+    // Clang limits the length of a fold.
+    [[maybe_unused]] const bool done[] = {
+        (execute<Tag, s[I].op, s[I].dtype>(
+             r[I], r[s[I].a], r[s[I].b], r[s[I].c], at[s[I].port],
+             s[I].number + item * (s[I].op == Op::full ? 0 : s[I].stride)),
+         true)...};
+  }
+
+  template <class Tag, class Form>
+  GRAPHDSL_INLINE static void by_blocks(std::byte** at, Index begin, Index end) {
+    using V = Vec<T, Tag>;
+    using Strands = std::make_integer_sequence<int, Form::staging.strand_count>;
+    alignas(64) T stage[Form::staging.row_count * Form::block];
+    if (end - begin < Form::block) __builtin_memset(stage, 0, sizeof stage);
+    at[ports] = reinterpret_cast<std::byte*>(stage);
+    for (Index first = begin; first < end; first += Form::block) {
+      const Index count = least(Form::block, end - first);
+      move_strands<Tag, Form, false>(at, first, count, Strands{});
+      for (Index item = 0; item < count; item += V::lanes)
+        compute<Tag, V, Form>(at, item, std::make_integer_sequence<int, size>{});
+      move_strands<Tag, Form, true>(at, first, count, Strands{});
+    }
+  }
+
+  template <class Tag, class Form, bool is_stored, int... I>
+  GRAPHDSL_INLINE static void move_strands(std::byte* const* at, Index first, Index count,
+                                           std::integer_sequence<int, I...>) {
+    [[maybe_unused]] const bool done[] = {
+        (move_strand<Tag, Form, is_stored, I>(at, first, count), true)...};
+  }
+
+  template <class Tag, class Form, bool is_stored, int I>
+  GRAPHDSL_INLINE static void move_strand(std::byte* const* at, Index first, Index count) {
+    constexpr Strand strand = Form::staging.strands[I];
+    if constexpr (strand.is_stored == is_stored) {
+      using Element = graphdsl::detail::ElementOf<strand.dtype>;
+      Tag::template run<MoveStrand<is_stored, strand.length, strand.stride, Form::block>>(
+          reinterpret_cast<Element*>(at[strand.port]) + strand.offset + first * strand.stride,
+          reinterpret_cast<T*>(at[ports]) + strand.row * Form::block, count);
+    }
+  }
+};
+
+}  // namespace graphdsl::cpu::detail::straight
+GRAPHDSL_IEEE_END

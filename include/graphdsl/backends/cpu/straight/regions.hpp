@@ -1,0 +1,263 @@
+#pragma once
+
+#include <graphdsl/backends/cpu/straight/members.hpp>
+
+// Chooses the parts of a program that become straight-line code.
+
+GRAPHDSL_IEEE_BEGIN
+namespace graphdsl::cpu::detail::straight {
+
+/// Nodes that become one piece of straight-line code.
+struct Region {
+  DType lane = DType::f32;
+  Index items = 1;
+  List<NodeId> members;
+  Costs costs;
+  Index elements = 0;  ///< Of its tensors, for one item. Writing the code takes as many steps.
+  int awkward = 0;     ///< How many members would leave a loop over the batch short rows.
+};
+
+struct NodeRole {
+  enum Kind : u8 {
+    step,    ///< Stays in the program.
+    view,    ///< Code reads through it. It stays only if something else needs it.
+    known,   ///< Code has its elements as constants. The same holds.
+    alone,   ///< A member of the open region of one item.
+    mapped,  ///< A member of the open region of many.
+  };
+  Kind kind;
+  int axis;  ///< Of a member's items.
+};
+
+struct Partition {
+  planning::Views views;
+  List<NodeRole> roles;
+  List<Region> regions;
+  List<List<int>> orders;  ///< For each body, nodes and the complements of regions.
+};
+
+/// Threads begin to repay their waking at this many multiplications.
+inline constexpr Index large_product = Index{1} << 20;
+
+constexpr Index multiplications(const ir::Program& program, NodeId matmul) {
+  const bool is_transposed = program.attributes<ir::Transposes>(matmul).a != 0;
+  return program.shape(matmul).size() *
+         program.shape(program.operand(matmul, 0))[is_transposed ? -2 : -1];
+}
+
+/// Whether products this large leave the time of single small ops unnoticed.
+constexpr bool has_large_product(const ir::Program& program) {
+  for (NodeId id = 1; id < program.nodes.size(); ++id) {
+    const Op op = program.nodes.items[id].op;
+    if (is(op, ir::kind::product) &&
+        (op != Op::matmul || multiplications(program, id) >= large_product))
+      return true;
+  }
+  return false;
+}
+
+/// Two regions are open at a time: one for tensors that are small, and one for tensors that are
+/// small for each item of a batch. Their members wait until another node needs one of them.
+class RegionFinder {
+ public:
+  constexpr explicit RegionFinder(const ir::Program& program) : program_{program} {}
+
+  constexpr Partition run() && {
+    const bool is_large = has_large_product(program_);
+    for (const ir::Body& body : program_.bodies) {
+      takes_single_items_ = !is_large || !out_.orders.empty();
+      out_.orders.push({});
+      for (const NodeId id : body.order) visit(id);
+      close();
+    }
+    return static_cast<Partition&&>(out_);
+  }
+
+ private:
+  // These keep one constant evaluation within Clang's limit.
+  static constexpr Index largest_region = 3000;
+  static constexpr Index all_regions = 6000;
+
+  constexpr void visit(NodeId id) {
+    const Op op = program_[id].op;
+    bool waits = false;
+    for (const NodeId x : program_.operands(id)) waits = waits || roles_[x].kind >= NodeRole::alone;
+    if (op == Op::store || op == Op::assign) {
+      (waits || !actions_.empty() ? actions_ : out_.orders.back()).push(id);
+      return;
+    }
+    if (!waits && floats(id)) return;
+    if (has_scalar_form(op) && join(id)) return;
+    if (waits || follows_action(id)) close();
+    if (waits && (floats(id) || (has_scalar_form(op) && join(id)))) return;
+    out_.orders.back().push(id);
+  }
+
+  [[nodiscard]] constexpr bool follows_action(NodeId id) const {
+    for (const NodeId action : actions_) {
+      if (is_control_flow(program_[id].op)) return true;
+      if (program_[id].op == Op::read && program_[action].op == Op::assign &&
+          program_.index(action) == program_.index(id))
+        return true;
+    }
+    return false;
+  }
+
+  /// Takes a node that any region can see through.
+  constexpr bool floats(NodeId id) {
+    const Op op = program_[id].op;
+    const int layout = views_[id].layout;
+    const bool is_padded = layout >= 0 && out_.views.layouts[layout].padded_axis >= 0;
+    const bool is_seen_through = op == Op::full || (is_view(op) && !is_padded);
+    if (!is_seen_through && !is_known(id)) return false;
+    roles_[id] = {is_seen_through ? NodeRole::view : NodeRole::known, no_axis};
+    out_.orders.back().push(id);
+    return true;
+  }
+
+  [[nodiscard]] constexpr bool is_known(NodeId id) const {
+    const Op op = program_[id].op;
+    const bool is_exact = is_elementwise(op) && ops::traits_of(op).is_exact;
+    if (!is_literal(op) && !is_exact && op != Op::pad && op != Op::concat) return false;
+    const TensorType& type = program_.type(id);
+    if (type.shape.size() > 4 * largest_item || size_of(type.dtype) == 2) return false;
+    for (const NodeId x : program_.operands(id))
+      if (views_[x].layout != planning::uniform && roles_[views_[x].root].kind != NodeRole::known)
+        return false;
+    return true;
+  }
+
+  /// f32 or f64 for a node that straight-line code can hold, and otherwise bool.
+  [[nodiscard]] constexpr DType lane_of(NodeId id) const {
+    DType lane = program_.type(id).dtype;
+    for (const NodeId x : program_.operands(id)) {
+      if (program_.shape(x).size() == 0) return DType::boolean;
+      if (lane != DType::boolean) continue;
+      lane = roles_[x].kind == NodeRole::alone    ? single_.lane
+             : roles_[x].kind == NodeRole::mapped ? batch_.lane
+                                                  : program_.type(x).dtype;
+    }
+    const bool compares = program_[id].op != Op::cast && program_.type(id).dtype == DType::boolean;
+    const DType first = program_.type(program_.operand(id, 0)).dtype;
+    if (compares && first != lane && first != DType::boolean) return DType::boolean;
+    return lane == DType::f32 || lane == DType::f64 ? lane : DType::boolean;
+  }
+
+  constexpr bool join(NodeId id) {
+    const DType lane = lane_of(id);
+    const Shape& shape = program_.shape(id);
+    if (lane == DType::boolean || shape.size() == 0) return false;
+    for (int axis = 0; axis < shape.count && !batch_.members.empty(); ++axis)
+      if (shape[axis] % batch_.items == 0 && lane == batch_.lane &&
+          admit(batch_, id, lane, axis, batch_.items))
+        return true;
+    if (takes_single_items_ && admit(single_, id, lane, no_axis, 1)) return true;
+    int longest = 0;
+    for (int axis = 1; axis < shape.count; ++axis)
+      longest = shape[axis] > shape[longest] ? axis : longest;
+    return shape[longest] >= wide_extent && admit(batch_, id, lane, longest, shape[longest]);
+  }
+
+  /// Adds the node to `region` if it suits, after closing one that is full or of another kind.
+  constexpr bool admit(Region& region, NodeId id, DType lane, int axis, Index items) {
+    const Shape shape = item_shape(program_.shape(id), axis, items);
+    if (shape.size() > largest_item) return false;
+    const Op op = program_[id].op;
+    const NodeRole::Kind kind = axis == no_axis ? NodeRole::alone : NodeRole::mapped;
+    const bool continues = region.lane == lane && region.items == items;
+    // A long axis is left to loops, unless it comes of putting members together.
+    bool may_be_wide = op == Op::pad || op == Op::concat;
+    bool is_awkward =
+        !is_elementwise(op) && op != Op::add_n && op != Op::reshape && op != Op::broadcast;
+    Shape first;
+    Index loads = 0;
+    Index elements = shape.size();
+    for (int i = 0; i < program_.operands(id).count; ++i) {
+      const NodeId x = program_.operand(id, i);
+      const int own = operand_axis(program_, id, i, axis, items);
+      const Shape part = item_shape(program_.shape(x), own, items);
+      const bool is_member = roles_[x].kind == kind;
+      if (own == bad_axis || part.size() > largest_item) return false;
+      if (is_member ? !continues || roles_[x].axis != own : roles_[x].kind == NodeRole::mapped)
+        return false;
+      if (!is_member && is_wide(part) && !is_elementwise(op)) return false;
+      if (i == 0) first = part;
+      may_be_wide = may_be_wide || (is_member && part.size() >= shape.size());
+      is_awkward =
+          is_awkward || (own >= 0 && (part.size() != shape.size() || (!is_member && has_gaps(x))));
+      loads += is_member || views_[x].layout == planning::uniform ? 0 : part.size();
+      elements += is_member ? 0 : part.size();
+    }
+    const Costs costs = costs_of(program_, id, shape, first);
+    elements += is_elementwise(op) ? 0 : costs.in_registers;
+    if ((is_wide(shape) && !may_be_wide) || elements > largest_region / 2) return false;
+    if (!region.members.empty() && (!continues || region.elements + elements > largest_region))
+      close();
+
+    const bool is_sparse = program_[id].phase == ir::Phase::backward;
+    region.lane = lane;
+    region.items = items;
+    region.members.push(id);
+    region.elements += elements;
+    region.costs.instructions += costs.instructions + shape.size();
+    region.costs.in_registers += (costs.in_registers + loads) / (is_sparse ? 2 : 1);
+    region.costs.in_loops += costs.in_loops;
+    region.awkward += awkwardness(id, axis, is_awkward);
+    roles_[id] = {kind, axis};
+    return true;
+  }
+
+  [[nodiscard]] constexpr int awkwardness(NodeId id, int axis, bool is_awkward) const {
+    const Op op = program_[id].op;
+    const Shape& shape = program_.shape(id);
+    if (op != Op::matmul && !has_system_kernel(op))
+      return is_awkward && !is_view(op) ? 1 : op == Op::pad;
+    return axis < shape.count - 2 ? 2 : shape[-1] < wide_extent / 2;
+  }
+
+  [[nodiscard]] constexpr bool has_gaps(NodeId id) const { return views_[id].layout >= 0; }
+
+  static constexpr bool is_wide(const Shape& shape) {
+    for (int axis = 0; axis < shape.count; ++axis)
+      if (shape.extents[axis] >= wide_extent) return true;
+    return false;
+  }
+
+  constexpr void close() {
+    if (!single_.members.empty())
+      finish(single_, single_.members.size() > 1 &&
+                          2 * single_.costs.in_registers <= 3 * single_.costs.in_loops);
+    if (!batch_.members.empty()) finish(batch_, batch_.awkward >= 2);
+    out_.orders.back().append(actions_);
+    actions_.clear();
+  }
+
+  constexpr void finish(Region& region, bool gains) {
+    for (const NodeId id : region.members) roles_[id].kind = NodeRole::step;
+    if (gains && spent_ + region.elements <= all_regions) {
+      spent_ += region.elements;
+      out_.orders.back().push(~out_.regions.push(static_cast<Region&&>(region)));
+    } else {
+      out_.orders.back().append(region.members);
+    }
+    region = {};
+  }
+
+  const ir::Program& program_;
+  Partition out_{planning::find_views(program_, false),
+                 List<NodeRole>::of_size(program_.nodes.size()),
+                 {},
+                 {}};
+  NodeRole* roles_ = out_.roles.data();
+  const planning::View* views_ = out_.views.of_node.data();
+  Region single_;
+  Region batch_;
+  List<int> actions_;  // Stores and assigns that wait for the open regions.
+  bool takes_single_items_ = false;
+  Index spent_ = 0;
+};
+
+constexpr Partition find_regions(const ir::Program& program) { return RegionFinder{program}.run(); }
+
+}  // namespace graphdsl::cpu::detail::straight
+GRAPHDSL_IEEE_END
