@@ -85,7 +85,7 @@ class Writer {
     if (op == Op::mul) return multiply(a, b);
     if (op == Op::sub && is_absent(b)) return a;
     if (op == Op::sub && is_absent(a)) return apply(Op::neg, to, to, b);
-    if (op == Op::div && (is_absent(a) || is_one(b))) return a;
+    if (op == Op::div) return divide(a, b);
     if (op == Op::neg && x.op == Op::neg) return x.a;
     return intern({op, lane_, 0, a, b, c, 0, 0});
   }
@@ -143,6 +143,12 @@ class Writer {
   constexpr int multiply(int a, int b) {
     if (is_absent(a) || is_one(b)) return a;
     return is_absent(b) || is_one(a) ? b : commuted(Op::mul, a, b);
+  }
+  /// A derivative divides many terms by one value, whose reciprocal is ready long before they are.
+  constexpr int divide(int a, int b) {
+    if (is_absent(a) || is_one(b)) return a;
+    if (!is_sparse) return intern({Op::div, lane_, 0, a, b, 0, 0, 0});
+    return multiply(a, intern({Op::div, lane_, 0, constant({1, 0}), b, 0, 0, 0}));
   }
   constexpr int commuted(Op op, int a, int b) {
     return intern({op, lane_, 0, a < b ? a : b, a < b ? b : a, 0, 0, 0});

@@ -126,19 +126,29 @@ class Kernel {
   /// Computes the items in [begin, end).
   template <class Tag>
   GRAPHDSL_INLINE static void run(std::byte* const* addresses, Index begin, Index end) {
-    std::byte* at[ports + 1]{};
-    for (int i = 0; i < ports; ++i) at[i] = addresses[i];
     if constexpr (items == 1) {
-      compute<Tag, Scalar<T>, InPlace>(at, 0, std::make_integer_sequence<int, size>{});
+      compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), 0,
+                                       std::make_integer_sequence<int, size>{});
     } else if constexpr (!has_vectors) {
       for (Index item = begin; item < end; ++item)
-        compute<Tag, Scalar<T>, InPlace>(at, item, std::make_integer_sequence<int, size>{});
+        compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), item,
+                                         std::make_integer_sequence<int, size>{});
     } else {
-      by_blocks<Tag, OnStage<size>>(at, begin, end);
+      by_blocks<Tag, OnStage<size>>(addresses, begin, end);
     }
   }
 
  private:
+  using Addresses = std::array<std::byte*, ports + 1>;
+
+  /// One that the code's stores cannot change.
+  GRAPHDSL_INLINE static Addresses own_copy(std::byte* const* addresses, void* stage) {
+    Addresses at;
+    _Pragma("GCC unroll 64") for (int i = 0; i < ports; ++i) at[i] = addresses[i];
+    at[ports] = static_cast<std::byte*>(stage);
+    return at;
+  }
+
   struct InPlace {
     static constexpr const auto& steps = code;
   };
@@ -162,7 +172,7 @@ class Kernel {
   };
 
   template <class Tag, class V, class Form, int... I>
-  GRAPHDSL_INLINE static void compute(std::byte* const* at, Index item,
+  GRAPHDSL_INLINE static void compute(const Addresses& at, Index item,
                                       std::integer_sequence<int, I...>) {
     constexpr const Instruction* s = Form::steps.data();
     V r[size];
@@ -175,12 +185,12 @@ class Kernel {
   }
 
   template <class Tag, class Form>
-  GRAPHDSL_INLINE static void by_blocks(std::byte** at, Index begin, Index end) {
+  GRAPHDSL_INLINE static void by_blocks(std::byte* const* addresses, Index begin, Index end) {
     using V = Vec<T, Tag>;
     using Strands = std::make_integer_sequence<int, Form::staging.strand_count>;
     alignas(64) T stage[Form::staging.row_count * Form::block];
     if (end - begin < Form::block) __builtin_memset(stage, 0, sizeof stage);
-    at[ports] = reinterpret_cast<std::byte*>(stage);
+    const Addresses at = own_copy(addresses, stage);
     for (Index first = begin; first < end; first += Form::block) {
       const Index count = least(Form::block, end - first);
       move_strands<Tag, Form, false>(at, first, count, Strands{});
@@ -191,14 +201,14 @@ class Kernel {
   }
 
   template <class Tag, class Form, bool is_stored, int... I>
-  GRAPHDSL_INLINE static void move_strands(std::byte* const* at, Index first, Index count,
+  GRAPHDSL_INLINE static void move_strands(const Addresses& at, Index first, Index count,
                                            std::integer_sequence<int, I...>) {
     [[maybe_unused]] const bool done[] = {
         (move_strand<Tag, Form, is_stored, I>(at, first, count), true)...};
   }
 
   template <class Tag, class Form, bool is_stored, int I>
-  GRAPHDSL_INLINE static void move_strand(std::byte* const* at, Index first, Index count) {
+  GRAPHDSL_INLINE static void move_strand(const Addresses& at, Index first, Index count) {
     constexpr Strand strand = Form::staging.strands[I];
     if constexpr (strand.is_stored == is_stored) {
       using Element = graphdsl::detail::ElementOf<strand.dtype>;

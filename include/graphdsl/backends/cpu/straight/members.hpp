@@ -85,8 +85,9 @@ constexpr Costs costs_of(const ir::Program& program, NodeId id, const Shape& sha
   if (op == Op::matmul) {
     const auto [a, b] = program.attributes<ir::Transposes>(id);
     const Index depth = first[a != 0 ? -2 : -1];
-    const Index loops = b != 0 || columns == 1 ? size * (vectors(depth) + 2)
-                                               : size / columns * depth * vectors(columns);
+    const Index by_dots = size * (vectors(depth) + 2);
+    const Index by_rows = (size / columns + (b != 0 ? 2 : 0)) * depth * vectors(columns);
+    const Index loops = b != 0 || columns == 1 ? least(by_dots, by_rows) : by_rows;
     return {2 * size * depth, size * depth, loops + passing_through_memory};
   }
   if (has_system_kernel(op)) {

@@ -191,10 +191,13 @@ class RegionFinder {
     const Costs costs = costs_of(program_, id, shape, first);
     elements += is_elementwise(op) ? 0 : costs.in_registers;
     if ((is_wide(shape) && !may_be_wide) || elements > largest_region / 2) return false;
+    const bool is_sparse = program_[id].phase == ir::Phase::backward;
+    const bool suits_vectors =
+        op == Op::matmul && !is_sparse && costs.in_registers >= 2 * costs.in_loops + 8;
+    if (axis == no_axis && suits_vectors) return false;
     if (!region.members.empty() && (!continues || region.elements + elements > largest_region))
       close();
 
-    const bool is_sparse = program_[id].phase == ir::Phase::backward;
     region.lane = lane;
     region.items = items;
     region.members.push(id);

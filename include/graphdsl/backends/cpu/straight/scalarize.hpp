@@ -138,7 +138,8 @@ class Scalarizer {
       for (int i = 0; i < operands.size(); ++i)
         if (operands[i].size() != shape.size())
           operands[i] = picked(operands[i], broadcast_offsets(shapes[i], shape));
-      return op == Op::broadcast ? operands[0] : elementwise(id, operands);
+      if (op == Op::broadcast) return operands[0];
+      return elementwise(id, operands);
     }
     if (op == Op::reshape) return operands[0];
     if (op == Op::slice)

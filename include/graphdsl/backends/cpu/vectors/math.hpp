@@ -236,10 +236,17 @@ GRAPHDSL_INLINE Vec<double, Tag> sine(const Vec<double, Tag>& x, int quarters,
   r = fma(whole, V::splat(-0x1.3198a2ep-69), r);
   r = fma(whole, V::splat(-0x1.b839a252049c1p-104), r);
   const V square = r * r;
-  const V odd_tail = polynomial(square, 1. / 355687428096000, -1. / 1307674368000, 1. / 6227020800,
-                                -1. / 39916800, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6);
-  const V even = polynomial(square, 1. / 20922789888000, -1. / 87178291200, 1. / 479001600,
-                            -1. / 3628800, 1. / 40320, -1. / 720, 1. / 24, -.5, 1.);
+  const V eighth = square * square * (square * square);
+  // Each polynomial is in halves, which do not wait for each other.
+  const V odd_tail = fma(eighth,
+                         polynomial(square, 1. / 355687428096000, -1. / 1307674368000,
+                                    1. / 6227020800, -1. / 39916800),
+                         polynomial(square, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6));
+  const V even_tail =
+      fma(eighth,
+          polynomial(square, 1. / 20922789888000, -1. / 87178291200, 1. / 479001600, -1. / 3628800),
+          polynomial(square, 1. / 40320, -1. / 720, 1. / 24, -.5));
+  const V even = fma(square, even_tail, V::splat(1));
   const V odd = select(square.equals(V{}), r, fma(r * square, odd_tail, r));
   const Bits quadrant = shifted.template as<Bits>() + Bits::splat(quarters);
   const V wave = select((quadrant & Bits::splat(1)).equals(Bits{}), odd, even);
