@@ -4,6 +4,7 @@
 
 #include <graphdsl/io/checkpoint.hpp>
 #include <graphdsl/io/dot.hpp>
+#include <graphdsl/io/header.hpp>
 #include <graphdsl/io/npy.hpp>
 #include <graphdsl/io/onnx/export.hpp>
 #include <graphdsl/io/onnx/import.hpp>

@@ -9,16 +9,19 @@
 namespace graphdsl::testing {
 
 /// Seeded choices that are the same with every standard library.
-class Dice {
+template <class Engine>
+class DiceOf {
  public:
-  explicit Dice(std::uint64_t seed) : engine_{seed} {}
+  constexpr explicit DiceOf(std::uint64_t seed) : engine_{seed} {}
 
-  i64 below(i64 end) { return static_cast<i64>(engine_() % static_cast<std::uint64_t>(end)); }
+  constexpr i64 below(i64 end) {
+    return static_cast<i64>(engine_() % static_cast<std::uint64_t>(end));
+  }
   /// In [-1, 1).
   double real() { return static_cast<double>(engine_() >> 40) * 0x1p-23 - 1; }
 
   /// One to three extents that straddle the vector widths.
-  Shape shape() {
+  constexpr Shape shape() {
     constexpr i64 extents[] = {1, 2, 3, 5, 7, 8, 16, 17, 33};
     Shape drawn;
     for (i64 rank = 1 + below(3); rank > 0; --rank) drawn.push(extents[below(rank == 1 ? 9 : 5)]);
@@ -37,10 +40,25 @@ class Dice {
   }
 
  private:
-  std::mt19937_64 engine_;
+  Engine engine_;
 };
 
-/// Grows a seeded tangle of ops from tensors of one dtype, inside `gd::build`.
+using Dice = DiceOf<std::mt19937_64>;
+
+/// An engine for constant expressions.
+struct SplitMix {
+  std::uint64_t state;
+
+  constexpr std::uint64_t operator()() {
+    std::uint64_t z = state += 0x9E3779B97F4A7C15U;
+    z = (z ^ z >> 30U) * 0xBF58476D1CE4E5B9U;
+    z = (z ^ z >> 27U) * 0x94D049BB133111EBU;
+    return z ^ z >> 31U;
+  }
+};
+
+/// Grows a seeded tangle of ops from tensors of one dtype, inside `gd::build` or, with
+/// `SplitMix`, inside `gd::capture`.
 ///
 /// A `smooth` graph of floats is differentiable, and its values stay near 1. An `exact` graph of
 /// any number type keeps small integers whole, so two executors must agree on it bit for bit.
@@ -48,14 +66,15 @@ class Dice {
 ///     RandomGraph graph{seed, {x, w}};
 ///     graph.grow(30);
 ///     g.output("dx", gd::grad(graph.loss(), x));
-class RandomGraph {
+template <class Engine>
+class RandomGraphOf {
  public:
   enum Style { smooth, exact };
 
-  RandomGraph(std::uint64_t seed, std::vector<AnyTensor> sources, Style style = smooth)
+  constexpr RandomGraphOf(std::uint64_t seed, std::vector<AnyTensor> sources, Style style = smooth)
       : dice_{seed}, values_{std::move(sources)}, style_{style} {}
 
-  void grow(int steps) {
+  constexpr void grow(int steps) {
     for (int i = 0; i < steps; ++i) {
       const AnyTensor grown = step(pick());
       if (grown.size() <= largest) values_.push_back(grown);
@@ -63,17 +82,17 @@ class RandomGraph {
   }
 
   /// The sources, and then all that has grown from them.
-  [[nodiscard]] const std::vector<AnyTensor>& values() const { return values_; }
-  void add(const AnyTensor& value) { values_.push_back(value); }
+  [[nodiscard]] constexpr const std::vector<AnyTensor>& values() const { return values_; }
+  constexpr void add(const AnyTensor& value) { values_.push_back(value); }
 
   /// One of the values, and usually a recent one.
-  AnyTensor pick() {
+  constexpr AnyTensor pick() {
     const auto count = static_cast<i64>(values_.size());
     return values_[count - 1 - dice_.below(count > 3 && dice_.below(3) > 0 ? 3 : count)];
   }
 
   /// One of the values, cut, repeated or reshaped to `shape`.
-  AnyTensor pick(const Shape& shape) {
+  constexpr AnyTensor pick(const Shape& shape) {
     for (int attempt = 0; attempt < 4; ++attempt)
       if (const AnyTensor x = pick(); x.shape() == shape) return x;
     AnyTensor flat = ops::reshape(pick(), {-1});
@@ -84,7 +103,7 @@ class RandomGraph {
   }
 
   /// A scalar that depends on every value.
-  [[nodiscard]] AnyTensor loss() const {
+  [[nodiscard]] constexpr AnyTensor loss() const {
     AnyTensor total = ops::mean(ops::sin(values_[0]));
     for (std::size_t i = 1; i < values_.size(); ++i)
       total = total + ops::mean(ops::sin(values_[i]));
@@ -94,7 +113,7 @@ class RandomGraph {
  private:
   static constexpr i64 largest = 4000;
 
-  AnyTensor step(const AnyTensor& x) {
+  constexpr AnyTensor step(const AnyTensor& x) {
     const i64 kind = dice_.below(16);
     if (kind < 3) return style_ == smooth ? curve(x) : corner(x);
     if (kind < 8 || x.rank() == 0) return combine(x);
@@ -104,12 +123,12 @@ class RandomGraph {
     return kind < 14 ? index(x, axis) : multiply(x);
   }
 
-  [[nodiscard]] AnyTensor tamed(const AnyTensor& x) const {
+  [[nodiscard]] constexpr AnyTensor tamed(const AnyTensor& x) const {
     if (style_ == smooth) return ops::sin(x);
     return ops::minimum(x.dtype() == DType::u8 ? x : ops::maximum(x, -5), 5);
   }
 
-  AnyTensor curve(const AnyTensor& x) {
+  constexpr AnyTensor curve(const AnyTensor& x) {
     switch (dice_.below(13)) {
       case 0: return ops::tanh(x);
       case 1: return ops::sigmoid(x);
@@ -128,7 +147,7 @@ class RandomGraph {
     }
   }
 
-  AnyTensor corner(const AnyTensor& x) {
+  constexpr AnyTensor corner(const AnyTensor& x) {
     const auto other = static_cast<DType>(dice_.below(9));
     switch (dice_.below(5)) {
       case 0: return ops::abs(-x);
@@ -139,7 +158,7 @@ class RandomGraph {
     }
   }
 
-  AnyTensor combine(const AnyTensor& x) {
+  constexpr AnyTensor combine(const AnyTensor& x) {
     Shape shape = x.shape();
     if (x.rank() > 0 && dice_.below(3) == 0) shape[dice_.below(x.rank())] = 1;
     if (dice_.below(4) == 0) shape = shape.axes(dice_.below(x.rank() + 1), x.rank());
@@ -154,7 +173,7 @@ class RandomGraph {
     }
   }
 
-  AnyTensor rearrange(const AnyTensor& x, i64 axis) {
+  constexpr AnyTensor rearrange(const AnyTensor& x, i64 axis) {
     const i64 extent = x.size(axis);
     const i64 start = dice_.below(extent);
     const i64 step = 1 + dice_.below(2);
@@ -175,7 +194,7 @@ class RandomGraph {
     }
   }
 
-  AnyTensor reduce(const AnyTensor& x, i64 axis) {
+  constexpr AnyTensor reduce(const AnyTensor& x, i64 axis) {
     Shape axes{axis};
     if (axis + 2 < x.rank() && dice_.below(2) == 0) axes.push(axis + 2);
     if (dice_.below(6) == 0) axes = {};
@@ -196,14 +215,14 @@ class RandomGraph {
     }
   }
 
-  AnyTensor indices(const AnyTensor& near, const Shape& shape, i64 end) {
+  constexpr AnyTensor indices(const AnyTensor& near, const Shape& shape, i64 end) {
     std::vector<i32> drawn(shape.size());
     for (i32& index : drawn) index = static_cast<i32>(dice_.below(end));
     const AnyTensor made = detail::ops::constant(near.owner(), shape, drawn.data());
     return dice_.below(2) == 0 ? made : ops::cast(made, DType::i64);
   }
 
-  AnyTensor index(const AnyTensor& x, i64 axis) {
+  constexpr AnyTensor index(const AnyTensor& x, i64 axis) {
     const i64 extent = x.size(axis);
     const i64 count = 1 + dice_.below(extent);
     const Shape part = x.shape().with(axis, count);
@@ -221,7 +240,7 @@ class RandomGraph {
     }
   }
 
-  AnyTensor multiply(const AnyTensor& x) {
+  constexpr AnyTensor multiply(const AnyTensor& x) {
     const i64 columns = dice_.shape()[-1];
     const i64 depth = x.size(-1);
     const Shape batch = dice_.below(2) == 0 ? x.shape().axes(0, x.rank() - 2) : Shape{};
@@ -236,9 +255,11 @@ class RandomGraph {
     return tamed(style_ == exact && dice_.below(2) == 0 ? ops::relu(y) : y);
   }
 
-  Dice dice_;
+  DiceOf<Engine> dice_;
   std::vector<AnyTensor> values_;
   Style style_;
 };
+
+using RandomGraph = RandomGraphOf<std::mt19937_64>;
 
 }  // namespace graphdsl::testing

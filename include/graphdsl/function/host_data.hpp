@@ -118,8 +118,8 @@ class DenseData {
       elements_ = data_.data();
       return data_.type() == type ? Status{} : failure<other_shape>;
     } else {
-      if (!has_shape(data_, shape)) return failure<other_shape>;
-      if constexpr (is_same_dtype) elements_ = dense_address(data_, shape);
+      if (!detail::has_shape(data_, shape)) return failure<other_shape>;
+      if constexpr (is_same_dtype) elements_ = detail::dense_address(data_, shape);
       if (is_in_place || elements_ != nullptr || size == 0) return {};
       if constexpr (!can_copy) {
         return failure<not_dense>;

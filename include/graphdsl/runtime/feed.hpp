@@ -90,7 +90,7 @@ auto dense_elements(Data& data, const Port& port) {
   } else if constexpr (Flat<Data>) {
     port.require_length(static_cast<i64>(std::ranges::size(data)));
   }
-  return dense_address(data, port.type.shape);
+  return detail::dense_address(data, port.type.shape);
 }
 
 template <class To, class Data>

@@ -296,7 +296,7 @@ class Code {
       constexpr planning::Home home = plan.arena.homes[step.node];
       constexpr Index spare_bytes = spare_before(sizeof...(R));
       constexpr bool is_local = has_vectors && spare_bytes > 0 && spare_bytes <= 512;
-      static constexpr Index places[] = {spare_before(R)..., 0};
+      [[maybe_unused]] static constexpr Index places[] = {spare_before(R)..., 0};
       alignas(16) std::byte local[2][is_local ? spare_bytes : 1];
       std::byte* const room = frame.slots[home.slot] + home.offset;
       std::byte* const spare = is_local ? local[0] : room;
