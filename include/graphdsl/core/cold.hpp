@@ -20,3 +20,11 @@
 #define GRAPHDSL_INLINE [[gnu::always_inline]] inline
 /// The same for a lambda. It follows the parameter list.
 #define GRAPHDSL_INLINE_LAMBDA __attribute__((always_inline))
+
+/// Marks a function that only leads to such functions, from one that is flattened. GCC would
+/// optimise all that it calls once more for each level that must be inlined.
+#if defined(__clang__) && defined(__OPTIMIZE__)
+#define GRAPHDSL_FLATTENED GRAPHDSL_INLINE
+#else
+#define GRAPHDSL_FLATTENED inline
+#endif

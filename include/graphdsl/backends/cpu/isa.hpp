@@ -55,7 +55,7 @@ struct Baseline {
   static constexpr int registers = 16;
 #endif
   template <class Kernel, class... Args>
-  [[gnu::noinline]] static void run(Args... args) {
+  [[gnu::noinline, gnu::flatten]] static void run(Args... args) {
     Kernel::template run<Baseline>(args...);
   }
 };
@@ -112,10 +112,12 @@ constexpr auto kernel_for([[maybe_unused]] Isa isa) -> void (*)(Args...) {
 }
 
 /// The same with fewer copies to compile: none for less than the compiler's flags take for
-/// granted, and none for AVX-512 unless the kernel `is_wide`.
+/// granted, none for AVX-512 unless the kernel `is_wide`, and only one in a build for debugging.
 template <class Kernel, bool is_wide, class... Args>
 constexpr auto least_kernel_for([[maybe_unused]] Isa isa) -> void (*)(Args...) {
-#if defined(__x86_64__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
+#if !defined(__OPTIMIZE__)
+  return &Baseline::run<Kernel, Args...>;
+#elif defined(__x86_64__) && defined(__AVX512VL__) && defined(__AVX512DQ__) && defined(__AVX512BW__)
   return &Avx512::run<Kernel, Args...>;
 #elif defined(__x86_64__)
   if constexpr (is_wide)

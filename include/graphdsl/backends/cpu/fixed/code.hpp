@@ -78,7 +78,7 @@ class Code {
       arena_bytes + greatest_workspace(std::make_integer_sequence<int, step_count>{});
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(const Memory* memory, Fault* fault) {
+  GRAPHDSL_FLATTENED static void run(const Memory* memory, Fault* fault) {
     Frame frame;
     frame.variables = memory->variables;
     frame.slots[main_slot] = memory->room;
@@ -111,7 +111,7 @@ class Code {
   static constexpr PlannedPort port = planned_port(P, plan, Port);
 
   template <int Port>
-  GRAPHDSL_INLINE static std::byte* address([[maybe_unused]] const Frame& frame) {
+  GRAPHDSL_FLATTENED static std::byte* address([[maybe_unused]] const Frame& frame) {
     constexpr ir::NodeId root = plan.schedule.ports[Port].root;
     constexpr planning::Home home = port<Port>.home;
     if constexpr (home.slot == 0) {
@@ -128,23 +128,23 @@ class Code {
   }
 
   template <Index Bytes>
-  GRAPHDSL_INLINE static void copy([[maybe_unused]] std::byte* to,
-                                   [[maybe_unused]] const std::byte* from) {
+  GRAPHDSL_FLATTENED static void copy([[maybe_unused]] std::byte* to,
+                                      [[maybe_unused]] const std::byte* from) {
     if constexpr (Bytes > 0)
       if (to != from) __builtin_memcpy(to, from, Bytes);
   }
 
   /// All of these are false after a failed check.
   template <class Tag, int Body>
-  GRAPHDSL_INLINE static bool run_body(Frame& frame) {
+  GRAPHDSL_FLATTENED static bool run_body(Frame& frame) {
     constexpr int first = plan.schedule.bodies[Body];
     constexpr int count = plan.schedule.bodies[Body + 1] - first;
     return run_steps<Tag, first>(frame, std::make_integer_sequence<int, count>{});
   }
 
   template <class Tag, int First, int... I>
-  GRAPHDSL_INLINE static bool run_steps([[maybe_unused]] Frame& frame,
-                                        std::integer_sequence<int, I...>) {
+  GRAPHDSL_FLATTENED static bool run_steps([[maybe_unused]] Frame& frame,
+                                           std::integer_sequence<int, I...>) {
     bool passes = true;
     // Clang limits the length of a fold.
     [[maybe_unused]] const bool aimed[] = {true, (aim<First + I>(frame), true)...};
@@ -155,7 +155,7 @@ class Code {
 
   /// An output that one node stores is computed in its place.
   template <int At>
-  GRAPHDSL_INLINE static void aim([[maybe_unused]] Frame& frame) {
+  GRAPHDSL_FLATTENED static void aim([[maybe_unused]] Frame& frame) {
     constexpr ir::NodeId id = plan.schedule.steps[At].node;
     if constexpr (P[id].op == Op::store && plan.arena.homes[id].slot != 0) {
       constexpr int slot = plan.arena.homes[id].slot;
@@ -165,7 +165,7 @@ class Code {
   }
 
   template <class Tag, int At>
-  GRAPHDSL_INLINE static bool run_step(Frame& frame) {
+  GRAPHDSL_FLATTENED static bool run_step(Frame& frame) {
     constexpr planning::Step step = plan.schedule.steps[At];
     constexpr Op op = step.kind == planning::Step::kernel ? P[step.node].op : Op::invalid;
     using Ports = std::make_integer_sequence<int, step.inputs + step.outputs>;
@@ -182,13 +182,13 @@ class Code {
   }
 
   template <class Tag, class Kernel, int First, int... I>
-  GRAPHDSL_INLINE static void compute(const Frame& frame, std::integer_sequence<int, I...>) {
+  GRAPHDSL_FLATTENED static void compute(const Frame& frame, std::integer_sequence<int, I...>) {
     std::byte* const at[] = {address<First + I>(frame)...};
     call<Tag, Kernel, Kernel::cost>(+at, frame.workspace);
   }
 
   template <int At>
-  GRAPHDSL_INLINE static void transfer(Frame& frame) {
+  GRAPHDSL_FLATTENED static void transfer(Frame& frame) {
     constexpr planning::Step step = plan.schedule.steps[At];
     constexpr Op op = P[step.node].op;
     constexpr int first = step.first_port;
@@ -211,7 +211,7 @@ class Code {
   }
 
   template <ir::NodeId Id, int Port>
-  GRAPHDSL_INLINE static bool check(const Frame& frame) {
+  GRAPHDSL_FLATTENED static bool check(const Frame& frame) {
     constexpr auto rule = P.template attributes<ir::Check>(Id);
     constexpr Index count = port<Port>.shape.size();
     const auto* values = reinterpret_cast<const graphdsl::detail::ElementOf<port<Port>.dtype>*>(
@@ -228,13 +228,13 @@ class Code {
   template <int Body>
   struct SharedBody {
     template <class Tag>
-    GRAPHDSL_INLINE static void run(Frame* frame) {
+    GRAPHDSL_FLATTENED static void run(Frame* frame) {
       run_body<Tag, Body>(*frame);
     }
   };
 
   template <class Tag, int Body>
-  GRAPHDSL_INLINE static bool enter(Frame& frame) {
+  GRAPHDSL_FLATTENED static bool enter(Frame& frame) {
     if constexpr (callers_of(P, Body) == 1) {
       return run_body<Tag, Body>(frame);
     } else {
@@ -279,7 +279,7 @@ class Code {
 
    public:
     template <class Tag>
-    GRAPHDSL_INLINE static bool run(Frame& frame) {
+    GRAPHDSL_FLATTENED static bool run(Frame& frame) {
       if constexpr (op == Op::cond) {
         if (*address<step.first_port>(frame) == std::byte{0})
           return repeat<Tag, callees.if_false>(frame);
@@ -291,7 +291,7 @@ class Code {
     /// What is carried waits in spare room during a turn, and is made anew where the result is. If
     /// it is small, both are local variables.
     template <class Tag, int Body>
-    GRAPHDSL_INLINE static bool repeat(Frame& frame) {
+    GRAPHDSL_FLATTENED static bool repeat(Frame& frame) {
       constexpr planning::BodyMemory callee = plan.arena.frames[Body];
       constexpr planning::Home home = plan.arena.homes[step.node];
       constexpr Index spare_bytes = spare_before(sizeof...(R));
@@ -322,8 +322,8 @@ class Code {
     }
 
     template <int Value>
-    GRAPHDSL_INLINE static void carry([[maybe_unused]] std::byte* to,
-                                      [[maybe_unused]] const std::byte* from) {
+    GRAPHDSL_FLATTENED static void carry([[maybe_unused]] std::byte* to,
+                                         [[maybe_unused]] const std::byte* from) {
       if constexpr (carried_bytes[Value] > 0) __builtin_memcpy(to, from, carried_bytes[Value]);
     }
   };

@@ -66,7 +66,7 @@ class ConvolutionStep {
   static constexpr Index cost = Index{1} << 20;
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     const auto port = [&](int i) { return reinterpret_cast<T*>(at[i]); };
     T* const to = port(result);
     // The planner takes a term along the last axis for a bias.
@@ -88,7 +88,7 @@ class ConvolutionStep {
 
  private:
   template <class Tag>
-  GRAPHDSL_INLINE static void between_channels(T* x, T* weight, T* y) {
+  GRAPHDSL_FLATTENED static void between_channels(T* x, T* weight, T* y) {
     for (Index d = 0; d < depth.kernel; ++d)
       for (Index h = 0; h < height.kernel; ++h)
         for (Index w = 0; w < width.kernel; ++w, ++weight)
@@ -105,7 +105,7 @@ class ConvolutionStep {
   }
 
   template <class Tag>
-  GRAPHDSL_INLINE static void along_row(T* x, T& weight, T* y, Index count) {
+  GRAPHDSL_FLATTENED static void along_row(T* x, T& weight, T* y, Index count) {
     using V = Fitting<Tag, T, width.stride == 1 ? width.out / 2 : 1>;
     const Index whole = count / V::lanes * V::lanes;
     add_terms<V>(x, weight, y, 0, whole);

@@ -28,7 +28,7 @@ inline constexpr Index size_at = P.shape(Id).size();
 template <const ir::Program& P, ir::NodeId Id, class Kernel>
 struct SerialStep : Needing<size_at<P, Id>, Kernel{P, Id}.workspace_bytes()> {
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte* workspace) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte* workspace) {
     constexpr Kernel kernel{P, Id};
     kernel(at, workspace);
   }
@@ -43,7 +43,7 @@ struct ConcatStep<P, Id, std::integer_sequence<int, I...>> : Needing<size_at<P, 
   static constexpr ConcatPart parts[] = {{P, Id, I}...};
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     std::byte* y = at[sizeof...(I)];
     [[maybe_unused]] const bool done[] = {(y = parts[I](y, at[I]), true)...};
   }
@@ -52,7 +52,7 @@ struct ConcatStep<P, Id, std::integer_sequence<int, I...>> : Needing<size_at<P, 
 template <const ir::Program& P, ir::NodeId Id>
 struct RandomStep : Needing<size_at<P, Id>> {
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     const i32* const key = reinterpret_cast<const i32*>(at[0]);
     const graphdsl::detail::RandomDraw draw{key[0], key[1]};
     f32* const y = reinterpret_cast<f32*>(at[1]);
@@ -76,7 +76,7 @@ struct RowsStep : Needing<4 * size_at<P, P.operand(Id, 0)>> {
   using T = graphdsl::detail::ElementOf<type.dtype>;
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     const Rows<T> rows{reinterpret_cast<T*>(at[inputs]),
                        reinterpret_cast<const T*>(at[0]),
                        reinterpret_cast<const T*>(at[inputs - 1]),
@@ -100,7 +100,7 @@ struct SystemsStep : Needing<16 * size_at<P, Id>> {
   using Matrix = MatricesInMemory<Scalar<T>, 1>;
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     constexpr Index given_bytes = form.side * form.columns * Index{sizeof(T)};
     constexpr Index matrix_size = size_at<P, P.operand(Id, matrix)> / most(count, 1);
     for (Index i = 0; i < count; ++i) {
@@ -117,7 +117,7 @@ template <const ir::Program& P, ir::NodeId Id, class Sorter = LineSorter<>>
 struct SortStep
     : Needing<Index{1} << 20, Sorter{P, Id}.capacity * sizeof(typename Sorter::Candidate)> {
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte* workspace) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte* workspace) {
     static constexpr Sorter sorter{P, Id};
     using T = graphdsl::detail::ElementOf<P.type(P.operand(Id, 0)).dtype>;
     for (Index line = 0; size_at<P, Id> > 0 && line < sorter.axes.outer * sorter.axes.inner; ++line)
@@ -140,7 +140,7 @@ struct CustomStep : Needing<0> {
   }();
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     ir::Buffer buffers[ports];
     for (int i = 0; i < ports; ++i) buffers[i] = {at[i], types[i]};
     call_kernel(buffers);
@@ -155,7 +155,7 @@ struct CustomStep : Needing<0> {
 template <class Kernel>
 struct StraightStep : Needing<Kernel::cost * Kernel::items> {
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte*) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     Kernel::template run<Tag>(at, 0, Kernel::items);
   }
 };

@@ -204,15 +204,15 @@ class FusedLoop<S, std::integer_sequence<int, In...>, std::integer_sequence<int,
   static constexpr Index cost = rows * pieces(columns, 8) * (2 + inputs + Index{sizeof...(Step)});
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte* workspace) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte* workspace) {
     each_row<Tag>(Cursor<T, S::nest, In>{at[In], workspace}...,
                   Cursor<T, S::nest, inputs + Out>{at[inputs + Out], workspace}...);
   }
 
  private:
   template <class Tag>
-  GRAPHDSL_INLINE static void each_row(Cursor<T, S::nest, In>... from,
-                                       Cursor<T, S::nest, inputs + Out>... to) {
+  GRAPHDSL_FLATTENED static void each_row(Cursor<T, S::nest, In>... from,
+                                          Cursor<T, S::nest, inputs + Out>... to) {
     if constexpr (rows > 0 && columns > 0) {
       for (std::size_t row = 0; row < rows; ++row) {
         (from.go_to(row), ...);
@@ -224,8 +224,8 @@ class FusedLoop<S, std::integer_sequence<int, In...>, std::integer_sequence<int,
   }
 
   template <class Tag, Index First>
-  GRAPHDSL_INLINE static void along(const Cursor<T, S::nest, In>&... from,
-                                    const Cursor<T, S::nest, inputs + Out>&... to) {
+  GRAPHDSL_FLATTENED static void along(const Cursor<T, S::nest, In>&... from,
+                                       const Cursor<T, S::nest, inputs + Out>&... to) {
     using V = Fitting<Tag, T, columns - First>;
     constexpr Index end = columns - (columns - First) % V::lanes;
     constexpr Index stretch = 256 * V::lanes;  // No lane sums more terms than this at a time.

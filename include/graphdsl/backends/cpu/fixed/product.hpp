@@ -76,8 +76,8 @@ class Multiply {
       form.packs() ? k * least(n, widest_panel) * Index{sizeof(T)} : 0;
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(const T* a, const T* b, const T* bias, const T* addend, T* c,
-                                  T* panel) {
+  GRAPHDSL_FLATTENED static void run(const T* a, const T* b, const T* bias, const T* addend, T* c,
+                                     T* panel) {
     const Operands x{a, b, bias, addend, c, panel};
     if constexpr (form.goes_by_dots() && std::is_floating_point_v<T>) {
       dots_from<Tag, 0>(x);
@@ -98,7 +98,7 @@ class Multiply {
   }
 
   template <class Tag, Index First>
-  GRAPHDSL_INLINE static void panels_from(const Operands& x) {
+  GRAPHDSL_FLATTENED static void panels_from(const Operands& x) {
     using V = Fitting<Tag, T, n - First>;
     constexpr Index vectors =
         least((n - First) / V::lanes, m == 1 || V::lanes == 1 ? 4 : Tag::registers / 8);
@@ -131,7 +131,7 @@ class Multiply {
   }
 
   template <class Tag, class V, Index Rows, Index Vectors, bool is_packed>
-  GRAPHDSL_INLINE static void tile(const Operands& x, const T* b, Index row, Index column) {
+  GRAPHDSL_FLATTENED static void tile(const Operands& x, const T* b, Index row, Index column) {
     constexpr Index size = Rows * Vectors;
     // A small tile keeps several sums for each result, so that none waits for the last.
     constexpr Index ways = size <= 2 && k >= 16 && k % 4 == 0  ? 4
@@ -178,7 +178,7 @@ class Multiply {
   }
 
   template <class Tag, Index First>
-  GRAPHDSL_INLINE static void dots_from(const Operands& x) {
+  GRAPHDSL_FLATTENED static void dots_from(const Operands& x) {
     using V = Fitting<Tag, T, k>;
     using Group = Fitting<Tag, T, least(n - First, V::lanes)>;
     constexpr Index end = n - (n - First) % Group::lanes;
@@ -255,7 +255,7 @@ class ProductStep {
   static constexpr Index cost = 0;  ///< It makes its own call, to code that equal products share.
 
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* at, std::byte* workspace) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte* workspace) {
     if constexpr (type.shape.size() > 0)
       for (std::size_t matrix = 0; matrix < matrices; ++matrix)
         multiply<Tag>(at, workspace, matrix);
@@ -263,8 +263,8 @@ class ProductStep {
 
  private:
   template <class Tag>
-  GRAPHDSL_INLINE static void multiply(std::byte* const* at, std::byte* workspace,
-                                       std::size_t matrix) {
+  GRAPHDSL_FLATTENED static void multiply(std::byte* const* at, std::byte* workspace,
+                                          std::size_t matrix) {
     const Index done = static_cast<Index>(matrix) * form.m * form.n;
     const T* a = reinterpret_cast<const T*>(at[left]);
     const T* b = reinterpret_cast<const T*>(at[1 - left]);

@@ -63,13 +63,13 @@ struct Staging {
 template <bool is_stored, Index Length, Index Stride, Index Block>
 struct MoveStrand {
   template <class Tag, class Element, class T>
-  GRAPHDSL_INLINE static void run(Element* items, T* rows, Index count) {
+  GRAPHDSL_FLATTENED static void run(Element* items, T* rows, Index count) {
     if (count == Block) return move<Tag, least(Length, Block)>(items, rows, Block);
     move<Tag, 1>(items, rows, count);
   }
 
   template <class Tag, Index Side, class Element, class T>
-  GRAPHDSL_INLINE static void move(Element* items, T* rows, Index count) {
+  GRAPHDSL_FLATTENED static void move(Element* items, T* rows, Index count) {
     if constexpr (Stride == 1 && std::is_same_v<Element, T>) {
       __builtin_memcpy(is_stored ? items : rows, is_stored ? rows : items,
                        static_cast<std::size_t>(count) * sizeof(T));
@@ -125,7 +125,7 @@ class Kernel {
 
   /// Computes the items in [begin, end).
   template <class Tag>
-  GRAPHDSL_INLINE static void run(std::byte* const* addresses, Index begin, Index end) {
+  GRAPHDSL_FLATTENED static void run(std::byte* const* addresses, Index begin, Index end) {
     if constexpr (items == 1) {
       compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), 0,
                                        std::make_integer_sequence<int, size>{});
@@ -172,8 +172,8 @@ class Kernel {
   };
 
   template <class Tag, class V, class Form, int... I>
-  GRAPHDSL_INLINE static void compute(const Addresses& at, Index item,
-                                      std::integer_sequence<int, I...>) {
+  GRAPHDSL_FLATTENED static void compute(const Addresses& at, Index item,
+                                         std::integer_sequence<int, I...>) {
     constexpr const Instruction* s = Form::steps.data();
     V r[size];
     // Clang limits the length of a fold.
@@ -185,7 +185,7 @@ class Kernel {
   }
 
   template <class Tag, class Form>
-  GRAPHDSL_INLINE static void by_blocks(std::byte* const* addresses, Index begin, Index end) {
+  GRAPHDSL_FLATTENED static void by_blocks(std::byte* const* addresses, Index begin, Index end) {
     using V = Vec<T, Tag>;
     using Strands = std::make_integer_sequence<int, Form::staging.strand_count>;
     alignas(64) T stage[Form::staging.row_count * Form::block];
@@ -201,14 +201,14 @@ class Kernel {
   }
 
   template <class Tag, class Form, bool is_stored, int... I>
-  GRAPHDSL_INLINE static void move_strands(const Addresses& at, Index first, Index count,
-                                           std::integer_sequence<int, I...>) {
+  GRAPHDSL_FLATTENED static void move_strands(const Addresses& at, Index first, Index count,
+                                              std::integer_sequence<int, I...>) {
     [[maybe_unused]] const bool done[] = {
         (move_strand<Tag, Form, is_stored, I>(at, first, count), true)...};
   }
 
   template <class Tag, class Form, bool is_stored, int I>
-  GRAPHDSL_INLINE static void move_strand(const Addresses& at, Index first, Index count) {
+  GRAPHDSL_FLATTENED static void move_strand(const Addresses& at, Index first, Index count) {
     constexpr Strand strand = Form::staging.strands[I];
     if constexpr (strand.is_stored == is_stored) {
       using Element = graphdsl::detail::ElementOf<strand.dtype>;
