@@ -28,7 +28,8 @@ constexpr bool fails_after_assigning(const ir::Program& program) {
 inline bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
   const auto first = reinterpret_cast<std::uintptr_t>(a.data());
   const auto second = reinterpret_cast<std::uintptr_t>(b.data());
-  return first < second + b.size() && second < first + a.size();
+  // Whether -a.size() < first - second < b.size(), in one comparison.
+  return !a.empty() && !b.empty() && first - second + a.size() - 1 < a.size() + b.size() - 1;
 }
 
 /// Runs `P`, which has been rewritten and can be planned.

@@ -329,17 +329,18 @@ class Code {
   };
 };
 
-/// Whether some step would fill the vectors of AVX-512.
-constexpr bool has_long_rows(const ir::Program& program, const planning::Plan& plan) {
+/// Whether some step would fill the vectors of AVX-512, or its 32 registers.
+constexpr bool is_wide(const ir::Program& program, const planning::Plan& plan) {
   for (const planning::Step& step : plan.schedule.steps) {
     if (!computes(program, step)) continue;
-    const planning::View& last =
-        plan.schedule.ports[step.first_port + step.inputs + step.outputs - 1];
-    const bool is_code = straight::is_code(program, step.node);
-    if (is_code && program.attributes<straight::Header>(step.node).items == 1) continue;
-    if (is_code || step.kind == planning::Step::product ||
-        most(program.type(step.node).bytes(), program.type(last.node).bytes()) >= 128)
-      return true;
+    if (straight::is_code(program, step.node)) {
+      if (program.attributes<straight::Header>(step.node).is_wide()) return true;
+      continue;
+    }
+    const ir::NodeId last =
+        plan.schedule.ports[step.first_port + step.inputs + step.outputs - 1].node;
+    const Index bytes = most(program.type(step.node).bytes(), program.type(last).bytes());
+    if (step.kind == planning::Step::product || bytes >= 128) return true;
   }
   return false;
 }
@@ -347,8 +348,7 @@ constexpr bool has_long_rows(const ir::Program& program, const planning::Plan& p
 /// The program as a function, for `isa` or for what the compiler's flags ask anyway.
 template <const ir::Program& P>
 Entry entry_for([[maybe_unused]] Isa isa) {
-  return least_kernel_for<Code<P>, has_long_rows(P, planning::plan_of<P>), const Memory*, Fault*>(
-      isa);
+  return least_kernel_for<Code<P>, is_wide(P, planning::plan_of<P>), const Memory*, Fault*>(isa);
 }
 
 }  // namespace graphdsl::cpu::detail::fixed

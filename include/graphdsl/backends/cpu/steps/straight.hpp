@@ -10,7 +10,7 @@ namespace graphdsl::cpu::detail {
 template <class Kernel>
 GRAPHDSL_COLD Step bind_straight(const Task& task) {
   static constexpr Index grain = 64;
-  const auto run = least_kernel_for<Kernel, (Kernel::items > 1), std::byte* const*, Index, Index>(
+  const auto run = least_kernel_for<Kernel, Kernel::is_wide, std::byte* const*, Index, Index>(
       task.resources.workers.isa);
   Address ports[Kernel::ports];
   for (int i = 0; i < Kernel::ports; ++i)

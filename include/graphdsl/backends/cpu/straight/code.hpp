@@ -32,6 +32,9 @@ struct Header {
   i64 lane;   ///< The DType of all registers.
   i64 items;  ///< How many times the code runs.
   i64 size;
+
+  /// Whether AVX-512 repays compiling it once more.
+  [[nodiscard]] constexpr bool is_wide() const { return items > 1 || size > 200; }
 };
 
 inline constexpr int header_words = sizeof(Header) / sizeof(i64);

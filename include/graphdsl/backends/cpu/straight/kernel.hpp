@@ -90,14 +90,30 @@ GRAPHDSL_INLINE void execute(V& y, const V& a, const V& b, const V& c, std::byte
     y = V::splat(immediate<typename V::Lane>(static_cast<std::uint64_t>(number)));
   } else if constexpr (op == Op::load) {
     y = read_lanes<V, 0>(reinterpret_cast<const Element*>(memory) + number);
-  } else if constexpr (op == Op::store) {
-    write_lanes(reinterpret_cast<Element*>(memory) + number, a);
   } else if constexpr (op == Op::read) {
     y = V::load(reinterpret_cast<const Element*>(memory) + number);
   } else if constexpr (op == multiply_add) {
     y = fma(a, b, c);
   } else {
     y = operate<Tag, op>(V{a}, V{b}, V{c});
+  }
+}
+
+/// Stores the registers of `Count` instructions at once. A vector that the next step loads would
+/// otherwise wait until its lanes had all reached the cache.
+template <class Tag, int Count, class V, class Element>
+GRAPHDSL_INLINE void store_group(Element* to, const V* registers, const Instruction* stores) {
+  if constexpr (Count == 1) {
+    write_lanes(to, registers[stores->a]);
+  } else if constexpr (Count > 1) {
+    using Whole = Fitting<Tag, Element, Count>;
+    GRAPHDSL_UNROLLED
+    for (int first = 0; first < Count; first += Whole::lanes) {
+      Whole x{};
+      GRAPHDSL_UNROLLED
+      for (int i = 0; i < Whole::lanes; ++i) x.raw[i] = registers[stores[first + i].a].value;
+      x.store(to + first);
+    }
   }
 }
 
@@ -119,6 +135,7 @@ class Kernel {
 
  public:
   static constexpr Index items = header.items;
+  static constexpr bool is_wide = header.is_wide();
   static constexpr int ports = P.operands(Id).count + P.result_count(Id);
   /// Rough cycles for each item.
   static constexpr Index cost = items == 1 || !has_vectors ? size : pieces(size, 4);
@@ -127,12 +144,10 @@ class Kernel {
   template <class Tag>
   GRAPHDSL_FLATTENED static void run(std::byte* const* addresses, Index begin, Index end) {
     if constexpr (items == 1) {
-      compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), 0,
-                                       std::make_integer_sequence<int, size>{});
+      compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), 0);
     } else if constexpr (!has_vectors) {
       for (Index item = begin; item < end; ++item)
-        compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), item,
-                                         std::make_integer_sequence<int, size>{});
+        compute<Tag, Scalar<T>, InPlace>(own_copy(addresses, nullptr), item);
     } else {
       by_blocks<Tag, OnStage<size>>(addresses, begin, end);
     }
@@ -171,16 +186,47 @@ class Kernel {
     }();
   };
 
-  template <class Tag, class V, class Form, int... I>
+  /// The stores come last, in the order of their ports and offsets.
+  static constexpr int first_store = [] {
+    int first = size;
+    while (code[first - 1].op == Op::store) --first;
+    return first;
+  }();
+
+  /// How many stores go with that of instruction `i`. It is 0 for all but the first of a group.
+  static constexpr int group_at(int i) {
+    constexpr int lanes = 32 / sizeof(T);
+    if (items > 1 || !has_vectors || code[i].dtype != lane) return 1;
+    const int first = i - static_cast<int>(code[i].number % lanes);
+    const int last = first + lanes - 1;
+    if (last >= size || code[last].port != code[i].port) return 1;
+    return i == first ? lanes : 0;
+  }
+
+  template <class Tag, class V, class Form>
+  GRAPHDSL_FLATTENED static void compute(const Addresses& at, Index item) {
+    compute<Tag, V, Form>(at, item, std::make_integer_sequence<int, first_store>{},
+                          std::make_integer_sequence<int, size - first_store>{});
+  }
+
+  template <class Tag, class V, class Form, int... I, int... S>
   GRAPHDSL_FLATTENED static void compute(const Addresses& at, Index item,
-                                         std::integer_sequence<int, I...>) {
+                                         std::integer_sequence<int, I...>,
+                                         std::integer_sequence<int, S...>) {
     constexpr const Instruction* s = Form::steps.data();
-    V r[size];
+    constexpr const Instruction* stores = s + first_store;
+    V r[first_store];
     // Clang limits the length of a fold.
-    [[maybe_unused]] const bool done[] = {
+    [[maybe_unused]] const bool computed[] = {
         (execute<Tag, s[I].op, s[I].dtype>(
              r[I], r[s[I].a], r[s[I].b], r[s[I].c], at[s[I].port],
              s[I].number + item * (s[I].op == Op::full ? 0 : s[I].stride)),
+         true)...};
+    [[maybe_unused]] const bool stored[] = {
+        (store_group<Tag, group_at(first_store + S)>(
+             reinterpret_cast<graphdsl::detail::ElementOf<stores[S].dtype>*>(at[stores[S].port]) +
+                 stores[S].number + item * stores[S].stride,
+             r, stores + S),
          true)...};
   }
 
@@ -194,8 +240,7 @@ class Kernel {
     for (Index first = begin; first < end; first += Form::block) {
       const Index count = least(Form::block, end - first);
       move_strands<Tag, Form, false>(at, first, count, Strands{});
-      for (Index item = 0; item < count; item += V::lanes)
-        compute<Tag, V, Form>(at, item, std::make_integer_sequence<int, size>{});
+      for (Index item = 0; item < count; item += V::lanes) compute<Tag, V, Form>(at, item);
       move_strands<Tag, Form, true>(at, first, count, Strands{});
     }
   }
