@@ -41,12 +41,12 @@ class FunctionCore {
   static constexpr i64 batches = P.options.batches_per_run;
   static constexpr bool can_fail = P.count(ir::Op::check) > 0;
 
+ public:
+  using Variables = FunctionVariables<P, Weights>;
+
   template <class Binding>
   static constexpr int index_of =
       P.find(Binding::is_fetch ? P.outputs : P.inputs, Binding::static_name);
-
- public:
-  using Variables = FunctionVariables<P, Weights>;
 
   template <class Binding>
   using DataOf = DenseData<HostStream<P, index_of<Binding>, Binding::is_fetch>,

@@ -90,7 +90,7 @@ class FunctionVariables {
     }
   }
   [[nodiscard]] auto addresses() const {
-    return [this]<int... I>(std::integer_sequence<int, I...>) {
+    return [&]<int... I>(std::integer_sequence<int, I...>) {
       return std::array<std::byte*, count>{address<I>()...};
     }(Indices{});
   }
@@ -107,7 +107,7 @@ class FunctionVariables {
 
   /// Fails while a variable of `init::required` has not been written.
   [[nodiscard]] Status readiness() const {
-    return [this]<int... I>(std::integer_sequence<int, I...>) {
+    return [&]<int... I>(std::integer_sequence<int, I...>) {
       Status status;
       [[maybe_unused]] const bool asked[] = {true, (ask<I>(status), true)...};
       return status;
