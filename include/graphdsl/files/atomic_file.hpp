@@ -1,13 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <algorithm>
 #include <atomic>
-#include <cerrno>
-#include <cstdio>
 #include <filesystem>
 #include <graphdsl/files/system.hpp>
 #include <string_view>
@@ -21,35 +14,29 @@ class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path)
       : path_{path}, target_{link_chain(path).back()} {
-    struct stat previous {};
-    const bool replaces = ::stat(target_.c_str(), &previous) == 0;
-    if (replaces && !S_ISREG(previous.st_mode)) {
+    os::FileStatus previous;
+    const bool replaces = os::status_of(target_.c_str(), previous);
+    if (replaces && previous.kind != os::FileKind::regular) {
       throw FileError{path_, "cannot be saved: it is a folder, a pipe or a device"};
     }
     // A rename would succeed on a read-only file, which its owner meant to keep.
-    if (replaces && ::access(target_.c_str(), W_OK) != 0) fail();
-    const mode_t mode = replaces ? previous.st_mode & 0777 : 0666;
-#ifdef O_TMPFILE
+    if (replaces && !os::is_writable(target_.c_str())) fail();
+    const unsigned permissions = replaces ? previous.permissions : 0666;
     // A draft with no name leaves nothing behind if the process is killed.
-    if (::access("/proc/self/fd", X_OK) == 0) {
-      file_ = Descriptor{::open(folder().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode)};
-    }
-#endif
+    file_ = Descriptor{os::create_unnamed(folder().c_str(), permissions)};
     if (!file_) {
-      name_draft([&](const char* name) {
-        file_ = Descriptor{::open(name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode)};
+      name_draft([&](const os::PathChar* name) {
+        file_ = Descriptor{os::create(name, permissions)};
         return static_cast<bool>(file_);
       });
     }
-    if (!replaces) return;
-    take_owner_of(previous);
-    ::fchmod(file_.number(), mode);  // Restores what the umask took away.
+    if (replaces) os::copy_access(file_.get(), previous);
   }
 
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile() {
-    if (!draft_.empty()) ::unlink(draft_.c_str());
+    if (!draft_.empty()) os::remove(draft_.c_str());
   }
 
   /// The file that is replaced, at the end of any symbolic links.
@@ -57,37 +44,25 @@ class AtomicFile {
 
   void write(const void* bytes, std::size_t count) {
     for (std::size_t done = 0; done < count;) {
-      const ssize_t put = ::write(file_.number(), static_cast<const char*>(bytes) + done,
-                                  std::min(count - done, largest_transfer));
-      if (put > 0) done += static_cast<std::size_t>(put);
-      if (put < 0 && errno != EINTR) fail();
+      const std::int64_t put = os::write(file_.get(), static_cast<const char*>(bytes) + done,
+                                         one_transfer(count - done));
+      if (put < 0) fail();
+      done += static_cast<std::size_t>(put);
     }
   }
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
 
   void commit() {
-    if (::fsync(file_.number()) != 0) fail();
-    if (draft_.empty()) {
-      const std::string unnamed = fmt::format("/proc/self/fd/{}", file_.number());
-      name_draft([&](const char* name) {
-        return ::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
-      });
-    }
-    if (std::rename(draft_.c_str(), target_.c_str()) != 0) fail();
+    if (!os::flush(file_.get())) fail();
+    if (draft_.empty())
+      name_draft([&](const os::PathChar* name) { return os::give_name(file_.get(), name); });
+    file_ = Descriptor{};  // On Windows, an open file would stand in the way of the next save.
+    const std::filesystem::path parent = folder();
+    if (!os::replace(draft_.c_str(), target_.c_str(), parent.c_str())) fail();
     draft_.clear();
-    // Makes the rename survive a power cut, on the file systems that can sync a folder.
-    const Descriptor parent{::open(folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    if (parent) ::fsync(parent.number());
   }
 
  private:
-  /// Only root may give a file away, but its owner may still choose among their own groups.
-  bool take_owner_of(const struct stat& previous) const {
-    constexpr auto same_user = static_cast<uid_t>(-1);
-    return ::fchown(file_.number(), previous.st_uid, previous.st_gid) == 0 ||
-           ::fchown(file_.number(), same_user, previous.st_gid) == 0;
-  }
-
   std::filesystem::path folder() const {
     return target_.has_parent_path() ? target_.parent_path() : ".";
   }
@@ -96,11 +71,11 @@ class AtomicFile {
   template <class Create>
   void name_draft(const Create& create) {
     static std::atomic<unsigned> drafts{0};
-    do {
-      auto name = folder() / fmt::format(".graphdsl-{}-{}.tmp", ::getpid(), drafts++);
+    for (;;) {
+      auto name = folder() / fmt::format(".graphdsl-{}-{}.tmp", os::process_id(), drafts++);
       if (create(name.c_str())) return name.swap(draft_);
-    } while (errno == EEXIST);
-    fail();
+      if (!os::name_was_taken()) fail();
+    }
   }
 
   [[noreturn]] void fail() const {

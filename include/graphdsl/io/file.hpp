@@ -1,11 +1,6 @@
 #pragma once
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
@@ -21,16 +16,16 @@ namespace graphdsl::io::detail {
 /// real size. Files are not mapped, so one that shrinks meanwhile gives an error and not a SIGBUS.
 class Source {
  public:
-  // O_NONBLOCK keeps a pipe with no writer from blocking the open.
   explicit Source(std::filesystem::path path)
-      : path_{std::move(path)}, file_{::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)} {
-    struct stat status {};
-    if (!file_ || ::fstat(file_.number(), &status) != 0) {
+      : path_{std::move(path)}, file_{os::open_to_read(path_.c_str())} {
+    os::FileStatus status;
+    if (!file_ || !os::status_of(file_.get(), status)) {
       fail("cannot be opened: {}", last_system_error());
     }
-    if (S_ISDIR(status.st_mode)) fail("is a folder, not a file");
-    if (!S_ISREG(status.st_mode)) fail("is a pipe or a device; copy its contents to a file first");
-    size_ = static_cast<std::uint64_t>(status.st_size);
+    if (status.kind == os::FileKind::folder) fail("is a folder, not a file");
+    if (status.kind == os::FileKind::other)
+      fail("is a pipe or a device; copy its contents to a file first");
+    size_ = status.size;
   }
 
   /// `bytes` must outlive the source. Errors call it `name`.
@@ -54,8 +49,7 @@ class Source {
 
   /// A file's size alone does not bound what it asks for, since it may be sparse.
   void require_memory(std::uint64_t bytes) const {
-    static const auto installed = static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) *
-                                  static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+    static const std::uint64_t installed = os::installed_memory();
     if (bytes > installed) {
       fail("is too large: it needs {} bytes of memory, and this machine has {}", bytes, installed);
     }
@@ -68,12 +62,12 @@ class Source {
       return;
     }
     for (std::size_t done = 0; done < count;) {
-      const ssize_t got =
-          ::pread(file_.number(), static_cast<char*>(destination) + done,
-                  std::min(count - done, largest_transfer), static_cast<off_t>(offset + done));
-      if (got > 0) done += static_cast<std::size_t>(got);
+      const std::int64_t got =
+          os::read_at(file_.get(), offset + done, static_cast<char*>(destination) + done,
+                      one_transfer(count - done));
       if (got == 0) fail("was truncated while it was being read");
-      if (got < 0 && errno != EINTR) fail("cannot be read: {}", last_system_error());
+      if (got < 0) fail("cannot be read: {}", last_system_error());
+      done += static_cast<std::size_t>(got);
     }
   }
 

@@ -30,10 +30,11 @@ inline std::filesystem::path shard_path(const Source& index, std::string_view te
                                         const nlohmann::json& given) {
   if (!given.is_string() || given.get_ref<const std::string&>().empty())
     index.fail("the shard of {} is not a file name", quote(tensor));
-  const std::filesystem::path name = given.get<std::string>();
+  const auto& text = given.get_ref<const std::string&>();
+  const std::filesystem::path name = path_of(text);
   if (name.has_root_path() || std::count(name.begin(), name.end(), "..") > 0 ||
-      name.native().find('\0') != std::string::npos) {
-    index.fail("the shard {} of {} must be a path within the index's folder", quote(name.native()),
+      text.find('\0') != std::string::npos) {
+    index.fail("the shard {} of {} must be a path within the index's folder", quote(text),
                quote(tensor));
   }
   std::filesystem::path beside = index.path().parent_path() / name.lexically_normal();
@@ -81,7 +82,7 @@ inline std::vector<std::string> candidates_in(const std::filesystem::path& folde
   std::error_code error;
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator{folder, error}) {
-    const std::string name = entry.path().filename();
+    const std::string name = text_of(entry.path().filename());
     if (name.ends_with(suffix) && !name.starts_with('.')) names.push_back(name);
   }
   if (error) throw FileError{folder, "cannot be listed: " + error.message()};
@@ -102,8 +103,8 @@ inline bool has_other_shards(const std::filesystem::path& index,
 inline std::filesystem::path checkpoint_in(const std::filesystem::path& folder) {
   std::vector<std::string> names = candidates_in(folder, ".safetensors.index.json");
   if (auto single = folder / "model.safetensors"; !names.empty() && is_present(single)) {
-    if (!has_other_shards(folder / names[0], single)) return single;
-    names.push_back(single.filename());
+    if (!has_other_shards(folder / path_of(names[0]), single)) return single;
+    names.push_back(text_of(single.filename()));
   } else if (names.empty()) {
     names = candidates_in(folder, ".safetensors");
     if (!names.empty() && names[0].find("-of-0") != std::string::npos)
@@ -116,7 +117,7 @@ inline std::filesystem::path checkpoint_in(const std::filesystem::path& folder) 
   if (names.size() > 1)
     throw FileError{folder, fmt::format("holds both {} and {}; give the path of the one to load",
                                         quote(names[0]), quote(names[1]))};
-  return folder / names[0];
+  return folder / path_of(names[0]);
 }
 
 }  // namespace graphdsl::io::detail::safetensors

@@ -77,10 +77,10 @@ class StoredTensors {
     for (const auto& [name, path] : index.shard_of) {
       const File*& file = opened[path];
       if (file == nullptr && !is_present(path))
-        source.fail("names the shard {}, which is missing", quote(path.native()));
+        source.fail("names the shard {}, which is missing", quote(text_of(path)));
       if (file == nullptr) file = &open(Source{path});
       if (!file->header.entries.contains(name))
-        source.fail("says that {} is in {}, but it is not", quote(name), quote(path.native()));
+        source.fail("says that {} is in {}, but it is not", quote(name), quote(text_of(path)));
       file_of_[name] = file;
     }
     // As in transformers, a shard's tensors count whether or not the index lists them.

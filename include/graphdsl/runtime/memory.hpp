@@ -1,12 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <graphdsl/runtime/os.hpp>
 #include <memory>
 #include <new>
-
-#if defined(__linux__)
-#include <sys/mman.h>
-#endif
 
 namespace graphdsl::detail {
 
@@ -22,10 +19,8 @@ using Bytes = std::unique_ptr<std::byte, ReleaseBytes>;
   constexpr std::size_t huge_page = 2 << 20;
   const std::align_val_t alignment{count >= huge_page ? huge_page : 64};
   void* const bytes = ::operator new(count, alignment, std::nothrow);
-#if defined(MADV_HUGEPAGE)
   if (bytes != nullptr && count >= huge_page)
-    madvise(bytes, count / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
+    os::prefer_huge_pages(bytes, count / huge_page * huge_page);
   return {static_cast<std::byte*>(bytes), {alignment}};
 }
 

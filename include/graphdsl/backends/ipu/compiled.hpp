@@ -78,8 +78,8 @@ class Compiled {
   /// As JSON or as a page, by the path's extension. The save is atomic.
   void write_report(const std::filesystem::path& path) const {
     if (path.extension() != ".json" && path.extension() != ".html") {
-      throw Error{
-          fmt::format("the name of the report '{}' must end in .json or .html", path.string())};
+      throw Error{fmt::format("the name of the report '{}' must end in .json or .html",
+                              io::detail::text_of(path))};
     }
     io::detail::write_file(path, path.extension() == ".json" ? json() : html());
   }

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <dlfcn.h>
-
 #include <graphdsl/backends/xla/c_api.hpp>
 #include <graphdsl/core/throw.hpp>
+#include <graphdsl/runtime/os.hpp>
 #include <map>
 #include <memory>
 #include <variant>
@@ -104,14 +103,15 @@ class Plugin {
 
  private:
   static const PJRT_Api& load(const std::string& path) {
-    void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    std::string cause;
+    void* const library = os::load_library(path, cause);
     if (library == nullptr) {
-      const char* const cause = dlerror();
       throw_error<Error>({"xla: cannot load the plug-in '", path, "': ", cause});
     }
-    const auto get_api = reinterpret_cast<const PJRT_Api* (*)()>(dlsym(library, "GetPjrtApi"));
+    const auto get_api =
+        reinterpret_cast<const PJRT_Api* (*)()>(os::find_symbol(library, "GetPjrtApi"));
     if (const PJRT_Api* api = get_api != nullptr ? get_api() : nullptr) return *api;
-    dlclose(library);
+    os::unload_library(library);
     throw_error<Error>({"xla: '", path, "' is not a PJRT plug-in: it has no GetPjrtApi"});
   }
 

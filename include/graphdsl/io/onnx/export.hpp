@@ -139,8 +139,8 @@ inline std::string encode_with_external_data(const std::filesystem::path& path,
   std::size_t digest = 0;
   for (const Tensor& weight : graph.initializers)
     digest = digest * 1099511628211U + std::hash<std::string_view>{}(bytes_of(weight)) + 1;
-  Location next{fmt::format("{}.{:016x}.data", path.filename().native(), digest), 0};
-  io::detail::AtomicFile file{path.parent_path() / next.file};
+  Location next{fmt::format("{}.{:016x}.data", io::detail::text_of(path.filename()), digest), 0};
+  io::detail::AtomicFile file{path.parent_path() / io::detail::path_of(next.file)};
   std::string bytes = encode(graph, [&](const Tensor& weight) {
     if (weight.value.size() == 0) return encode(weight);
     std::string entry = encode(weight, &next);

@@ -274,7 +274,7 @@ inline Tensor read_tensor(const std::filesystem::path& file) {
 
 /// Reads a model from memory, where it cannot have external data. Messages call it `source`.
 inline Model parse(std::string_view bytes, std::string source = "<memory>") {
-  Model model = detail::naming_faults({bytes, source}, [&] {
+  Model model = detail::naming_faults({bytes, io::detail::path_of(source)}, [&] {
     detail::require_size_within_limit(bytes.size());
     return detail::ModelReader{{}}.model(bytes);
   });
@@ -288,7 +288,7 @@ inline Model read(const std::filesystem::path& file) {
   Model model = detail::naming_faults(source, [&] {
     return detail::ModelReader{detail::ExternalData{file}}.model(detail::contents_of(source));
   });
-  model.source = file.string();
+  model.source = io::detail::text_of(file);
   return model;
 }
 

@@ -65,7 +65,7 @@ class ExternalData {
       return Malformed{
           fmt::format("its external data '{}' is outside the model's folder", location)};
     };
-    const fs::path relative = fs::path{location}.lexically_normal();
+    const fs::path relative = io::detail::path_of(location).lexically_normal();
     if (relative.empty() || location.find('\0') != std::string::npos) {
       throw Malformed{"its external data has no valid location"};
     }
