@@ -43,7 +43,7 @@ struct Cut {
     return cut;
   }
 
-  friend auto operator<=>(const Cut&, const Cut&) = default;
+  friend std::strong_ordering operator<=>(const Cut&, const Cut&) = default;
 };
 
 /// Where a tensor's elements live. Tiles are arranged as a grid, and the tile at each position
@@ -54,7 +54,7 @@ struct Mapping {
   Dims grid;
   std::vector<Cut> cuts;
 
-  friend auto operator<=>(const Mapping&, const Mapping&) = default;
+  friend std::strong_ordering operator<=>(const Mapping&, const Mapping&) = default;
 
   /// Every element on exactly one tile, in boxes of shape `chunk`.
   static Mapping blocks(const Dims& shape, const Dims& chunk) {

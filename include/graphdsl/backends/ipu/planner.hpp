@@ -43,7 +43,7 @@ struct Contraction {
   i64 taps = 1;                 ///< Kernel positions, which are never split.
   bool taps_in_result = false;  ///< True for a weight gradient; otherwise the right operand's.
 
-  friend auto operator<=>(const Contraction&, const Contraction&) = default;
+  friend std::strong_ordering operator<=>(const Contraction&, const Contraction&) = default;
 };
 
 struct Plan {

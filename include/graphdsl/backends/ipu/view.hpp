@@ -47,7 +47,8 @@ struct View {
   i64 offset = 0;
 
   static View whole(const Dims& shape) { return {shape, row_major_strides(shape), 0}; }
-  friend auto operator<=>(const View&, const View&) = default;
+  // With its type spelt out, this falls back on `<` for vectors, which have no `<=>` in libc++ 16.
+  friend std::strong_ordering operator<=>(const View&, const View&) = default;
 
   [[nodiscard]] i64 size() const { return product(shape); }
 
