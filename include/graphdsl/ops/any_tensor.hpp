@@ -81,8 +81,8 @@ struct TensorOrNumber {
 
 /// Reports an error at the current source line, and gives a tensor that passes through every op.
 template <class... Parts>
-constexpr AnyTensor fail(const AnyTensor& near, const Parts&... parts) {
-  return {near.owner(), near.owner().failed() ? 0 : near.owner().fail(message(parts...))};
+constexpr AnyTensor fail(const AnyTensor& nearby, const Parts&... parts) {
+  return {nearby.owner(), nearby.owner().failed() ? 0 : nearby.owner().fail(message(parts...))};
 }
 
 /// Adds a node whose operands have been checked. `type` is an index into the program's types.

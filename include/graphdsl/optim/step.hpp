@@ -28,10 +28,10 @@ constexpr ir::Builder& owner_of(const Gradients& gradients) {
                                                 : throw GraphError{"there are no gradients"};
 }
 
-/// New nodes belong to the update, in the scope where `near` was made.
-constexpr void update_beside(const AnyTensor& near) {
-  ir::Builder& builder = near.owner();
-  builder.context.scope = builder.program.nodes.items[near.node].scope;
+/// New nodes belong to the update, in the scope where `nearby` was made.
+constexpr void update_beside(const AnyTensor& nearby) {
+  ir::Builder& builder = nearby.owner();
+  builder.context.scope = builder.program.nodes.items[nearby.node].scope;
   builder.context.phase = ir::Phase::update;
 }
 

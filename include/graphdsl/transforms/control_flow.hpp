@@ -176,9 +176,9 @@ class LoopGradients {
     Vec<Patch> patches;
     for (int i = first_fixed_; i < step.size(); ++i) {
       if (!step[i].has_value()) continue;
-      const Tensors small = small_patches_in(step[i]);
-      if (small.empty()) gives.push(i);
-      for (const AnyTensor& patch : small) patches.push({i, Scatter::of(patch)});
+      const Tensors found = small_patches_in(step[i]);
+      if (found.empty()) gives.push(i);
+      for (const AnyTensor& patch : found) patches.push({i, Scatter::of(patch)});
     }
     const int carried = gives.size();
     for (int i = carried_; i < first_fixed_; ++i)

@@ -34,9 +34,9 @@ struct Sinh : Transcendental<Op::sinh, 1> {
   static constexpr AnyTensor body(const Application& node) {
     const AnyTensor& x = node.operands[0];
     const AnyTensor rising = expm1(x);
-    const AnyTensor near = (rising - expm1(-x)) * 0.5;
-    const AnyTensor far = with_sign_of(x, half_exp(abs(x)));
-    return where(abs(x) > 20, far, near);
+    const AnyTensor nearby = (rising - expm1(-x)) * 0.5;
+    const AnyTensor distant = with_sign_of(x, half_exp(abs(x)));
+    return where(abs(x) > 20, distant, nearby);
   }
 };
 
@@ -63,9 +63,9 @@ struct Asinh : Transcendental<Op::asinh, 1> {
     const AnyTensor& x = node.operands[0];
     const AnyTensor size = abs(x);
     const AnyTensor squared = square(x);
-    const AnyTensor near = log1p(size + squared / (sqrt(squared + 1) + 1));
-    const AnyTensor far = log(size) + std::numbers::ln2;
-    return with_sign_of(x, where(size > dwarfs_one, far, near));
+    const AnyTensor nearby = log1p(size + squared / (sqrt(squared + 1) + 1));
+    const AnyTensor distant = log(size) + std::numbers::ln2;
+    return with_sign_of(x, where(size > dwarfs_one, distant, nearby));
   }
 };
 
@@ -79,9 +79,9 @@ struct Acosh : Transcendental<Op::acosh, 1> {
     const AnyTensor& x = node.operands[0];
     const AnyTensor excess = x - 1;
     const AnyTensor root = sqrt(excess);
-    const AnyTensor near = log1p(excess + root * sqrt(x + 1));
-    const AnyTensor far = log(x) + std::numbers::ln2;
-    return where(x > dwarfs_one, far, near);
+    const AnyTensor nearby = log1p(excess + root * sqrt(x + 1));
+    const AnyTensor distant = log(x) + std::numbers::ln2;
+    return where(x > dwarfs_one, distant, nearby);
   }
 };
 

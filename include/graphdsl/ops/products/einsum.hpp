@@ -65,8 +65,8 @@ class Contraction {
   }
 
   template <class... Parts>
-  constexpr void complain(const AnyTensor& near, const Parts&... parts) const {
-    fail(near, "einsum: in '", equation_, "', ", parts...);
+  constexpr void complain(const AnyTensor& nearby, const Parts&... parts) const {
+    fail(nearby, "einsum: in '", equation_, "', ", parts...);
   }
 
   constexpr void add(Labelled x) {

@@ -67,8 +67,8 @@ constexpr AnyTensor huber_loss(const AnyTensor& x, const AnyTensor& target, f64 
   const AnyTensor error = widen(x) - widen(target);
   const AnyTensor distance = abs(error);
   const AnyTensor is_far = distance > delta;
-  const AnyTensor near = where(is_far, 0, error);
-  const AnyTensor terms = where(is_far, (distance - delta / 2) * delta, square(near) * 0.5);
+  const AnyTensor nearby = where(is_far, 0, error);
+  const AnyTensor terms = where(is_far, (distance - delta / 2) * delta, square(nearby) * 0.5);
   return cast(reduce_loss(terms, reduction), x.dtype());
 }
 

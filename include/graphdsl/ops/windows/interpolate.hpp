@@ -37,10 +37,10 @@ struct Filter {
   constexpr AnyTensor weights(const AnyTensor& offsets) const {
     const AnyTensor d = width == 1 ? abs(offsets) : abs(offsets) / width;
     if (!is_cubic) return relu(1 - d);
-    const AnyTensor near = (d * (cubic_slope + 2) - (cubic_slope + 3)) * d * d + 1;
-    const AnyTensor far = (d - 1) * square(2 - d) * cubic_slope;
-    const AnyTensor outer = where(d < 2, far, 0);
-    return where(d <= 1, near, outer);
+    const AnyTensor nearby = (d * (cubic_slope + 2) - (cubic_slope + 3)) * d * d + 1;
+    const AnyTensor distant = (d - 1) * square(2 - d) * cubic_slope;
+    const AnyTensor outer = where(d < 2, distant, 0);
+    return where(d <= 1, nearby, outer);
   }
 };
 

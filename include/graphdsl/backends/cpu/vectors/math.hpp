@@ -169,8 +169,8 @@ GRAPHDSL_INLINE Floats<Tag> log(const Floats<Tag>& x) {
   const V f = ((offset & V::Bits::splat(0x7fffff)) + root_of_half).template as<V>() - V::splat(1);
   const V tail = polynomial(f, -0.0763443F, 0.1276155F, -0.13160194F, 0.14201762F, -0.16623357F,
                             0.20001227F, -0.25000823F, 0.3333333F, -0.5F);
-  const V small = fma(f * f, tail, n * V::splat(-2.12194440e-4F)) + f;
-  const V finite = fma(n, V::splat(0.693359375F), small);
+  const V minor_terms = fma(f * f, tail, n * V::splat(-2.12194440e-4F)) + f;
+  const V finite = fma(n, V::splat(0.693359375F), minor_terms);
   const V positive = select(x < V::splat(positive_infinity<float>), finite, x);
   const V other =
       select(x.equals(V{}), V::splat(negative_infinity<float>), V::splat(not_a_number<float>));
@@ -195,8 +195,8 @@ GRAPHDSL_INLINE Floats<Tag> erf(const Floats<Tag>& x) {
                                              0.009890896F, -0.04150069F, -0.8431183F, -2.6389668F,
                                              -1.8496056F)};
   const V power = erfc.power(0);
-  const V far = V::splat(1) - fma(power, erfc.fraction, power);
-  return flip(select(size < V::splat(1), fma(size, excess, size), far), sign_bit(x));
+  const V distant = V::splat(1) - fma(power, erfc.fraction, power);
+  return flip(select(size < V::splat(1), fma(size, excess, size), distant), sign_bit(x));
 }
 
 /// sin(x + quarters * pi / 2), for quarters of 0 or 1.
@@ -217,9 +217,9 @@ GRAPHDSL_INLINE Floats<Tag> sine(const Floats<Tag>& x, float quarters, double (*
   // The peaks round to exactly 1, which the polynomial may miss.
   const V peak = flip(V::splat(1), sign_bit(r));
   const V wave = select(V::splat(1.5706F) < abs(r), peak, fma(r * square, tail, r));
-  const V near = flip(wave, shifted.template as<typename V::Bits>() << 31);
-  const auto far = V::splat(200) < abs(x);
-  return sum_lanes(far) == 0 ? near : select(far, each_lane(x, exact), near);
+  const V nearby = flip(wave, shifted.template as<typename V::Bits>() << 31);
+  const auto distant = V::splat(200) < abs(x);
+  return sum_lanes(distant) == 0 ? nearby : select(distant, each_lane(x, exact), nearby);
 }
 
 template <class Tag>

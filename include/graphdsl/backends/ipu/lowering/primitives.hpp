@@ -100,11 +100,11 @@ class Primitives {
   static ir::Fill identity_of(ir::Op op, DType dtype) {
     if (op == ir::Op::reduce_sum) return {0, 0};
     if (op == ir::Op::reduce_prod) return {1, 1};
-    const double far =
+    const double distant =
         std::numeric_limits<double>::infinity() * (op == ir::Op::reduce_max ? -1 : 1);
-    if (dtype == DType::boolean) return {far, far > 0 ? 1 : 0};
-    return {far, visit_dtype(dtype, [&]<class T>(T) {
-              return graphdsl::detail::convert<i64>(graphdsl::detail::convert<T>(far));
+    if (dtype == DType::boolean) return {distant, distant > 0 ? 1 : 0};
+    return {distant, visit_dtype(dtype, [&]<class T>(T) {
+              return graphdsl::detail::convert<i64>(graphdsl::detail::convert<T>(distant));
             })};
   }
 

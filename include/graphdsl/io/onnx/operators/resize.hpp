@@ -153,10 +153,10 @@ class GridAxis {
     const AnyTensor below = ops::floor(position);
     const AnyTensor t = position - below;
     if (mode_ == linear) return {term(below, 1 - t), term(below + 1, t)};
-    const auto near = [](const AnyTensor& d) { return (d * 1.25 - 2.25) * d * d + 1; };
-    const auto far = [](const AnyTensor& d) { return (((d - 5) * d + 8) * d - 4) * -0.75; };
-    return {term(confined(below - 1), far(t + 1)), term(confined(below), near(t)),
-            term(confined(below + 1), near(1 - t)), term(confined(below + 2), far(2 - t))};
+    const auto nearby = [](const AnyTensor& d) { return (d * 1.25 - 2.25) * d * d + 1; };
+    const auto distant = [](const AnyTensor& d) { return (((d - 5) * d + 8) * d - 4) * -0.75; };
+    return {term(confined(below - 1), distant(t + 1)), term(confined(below), nearby(t)),
+            term(confined(below + 1), nearby(1 - t)), term(confined(below + 2), distant(2 - t))};
   }
 
  private:
