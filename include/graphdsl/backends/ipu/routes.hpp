@@ -98,7 +98,7 @@ class Router {
         visit(run);
         done += run.count;
       }
-    } while (advance(index, counts));
+    } while (detail::advance(index, counts));
   }
 
  private:

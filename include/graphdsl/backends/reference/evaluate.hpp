@@ -46,7 +46,8 @@ struct Evaluation {
           [start = indices.data()[0]](auto, auto i, auto) { return start + static_cast<i64>(i); };
     if (op == Op::index_select || op == Op::index_add)
       return [indices](auto, auto i, auto) { return indices(i); };
-    return [each = around(indices, axis())](auto a, auto i, auto b) { return each(a, i, b); };
+    return
+        [each = detail::around(indices, axis())](auto a, auto i, auto b) { return each(a, i, b); };
   }
 
   Values<W> source() const {
@@ -75,7 +76,7 @@ struct Evaluation {
     Values<W> y = filled<W>(shape);
     i64 start = 0;
     for (std::size_t part = 0; part < operands.size(); start += operands[part++]->shape()[axis()]) {
-      y = put(
+      y = detail::put(
           y, axis(), operand(part), [&](auto, auto i, auto) { return start + static_cast<i64>(i); },
           false);
     }
@@ -87,36 +88,37 @@ struct Evaluation {
     Values<W> first = operand(0);
     Values<W> second = operand(1);
     const auto window = program.attributes<ir::Window>(id);
-    if (op == Op::conv) convolve(op, window, first, second, made);
-    if (op == Op::conv_input_grad) convolve(op, window, made, second, first);
-    if (op == Op::conv_weight_grad) convolve(op, window, first, made, second);
+    if (op == Op::conv) detail::convolve(op, window, first, second, made);
+    if (op == Op::conv_input_grad) detail::convolve(op, window, made, second, first);
+    if (op == Op::conv_weight_grad) detail::convolve(op, window, first, made, second);
     return made;
   }
 
   /// The elements in row-major order, in any shape.
   Values<W> compute() const {
     if (is_elementwise(op)) return elementwise();
-    if (is_reduction(op)) return reduce(op, operand(0), program.attributes<ir::Axes>(id));
+    if (is_reduction(op)) return detail::reduce(op, operand(0), program.attributes<ir::Axes>(id));
     switch (op) {
       case Op::full:
       case Op::iota:
       case Op::random: return source();
       case Op::cumsum: return detail::cumsum(operand(0), axis());
-      case Op::argsort: return argsort(operand(0), program.attributes<ir::Ranking>(id));
-      case Op::permute: return permute(operand(0), program.attributes<ir::Permutation>(id));
+      case Op::argsort: return detail::argsort(operand(0), program.attributes<ir::Ranking>(id));
+      case Op::permute: return detail::permute(operand(0), program.attributes<ir::Permutation>(id));
       case Op::broadcast: return spread(0);
       case Op::concat: return concat();
       case Op::slice:
       case Op::index_select:
       case Op::gather:
-      case Op::slice_at: return take(operand(0), axis(), shape, position());
-      case Op::pad: return put(filled<W>(shape), axis(), operand(0), position(), false);
+      case Op::slice_at: return detail::take(operand(0), axis(), shape, position());
+      case Op::pad: return detail::put(filled<W>(shape), axis(), operand(0), position(), false);
       case Op::index_add:
       case Op::scatter_add:
       case Op::update_slice:
-        return put(operand(0), axis(), operand(2), position(), op != Op::update_slice);
+        return detail::put(operand(0), axis(), operand(2), position(), op != Op::update_slice);
       case Op::matmul:
-        return matmul(operand(0), operand(1), program.attributes<ir::Transposes>(id), shape);
+        return detail::matmul(operand(0), operand(1), program.attributes<ir::Transposes>(id),
+                              shape);
       case Op::conv:
       case Op::conv_input_grad:
       case Op::conv_weight_grad: return convolution();
@@ -168,9 +170,9 @@ HostTensor evaluate(const ir::Program& program, ir::NodeId id,
   if (type.shape.size() == 0) return HostTensor{type};
   const bool by_operand = is_elementwise(program[id].op) || program[id].op == ir::Op::argsort;
   if (is_float(by_operand ? operands.back()->dtype() : type.dtype)) {
-    return narrowed(Evaluation<Real>{program, id, operands}.compute(), type);
+    return detail::narrowed(Evaluation<Real>{program, id, operands}.compute(), type);
   }
-  return narrowed(Evaluation<Whole>{program, id, operands}.compute(), type);
+  return detail::narrowed(Evaluation<Whole>{program, id, operands}.compute(), type);
 }
 
 #ifdef GRAPHDSL_PREBUILT

@@ -40,7 +40,8 @@ Values<W> reshaped(Values<W> x, const Shape& shape) {
 template <class W>
 Values<W> around(const Values<W>& x, i64 axis) {
   const Shape shape = Shape::of(x.shape());
-  return reshaped(x, {shape.size(0, axis), shape[axis], shape.size(axis + 1, shape.rank())});
+  return detail::reshaped(x,
+                          {shape.size(0, axis), shape[axis], shape.size(axis + 1, shape.rank())});
 }
 
 /// Calls `fn(a, i, b)` for each element of a [before, axis, after] array.
@@ -53,7 +54,7 @@ void for_each(const Values<W>& x, Fn fn) {
 
 template <class W>
 Values<W> argsort(const Values<W>& x, const ir::Ranking& ranking) {
-  const Values<W> keys = around(x, ranking.axis);
+  const Values<W> keys = detail::around(x, ranking.axis);
   Values<W> y = filled<W>(Shape::of(keys.shape()).with(1, ranking.count));
   std::vector<std::size_t> order(keys.shape(1));
   for (std::size_t a = 0; a < keys.shape(0); ++a) {
@@ -101,21 +102,21 @@ Values<W> reduce(Op op, Values<W> x, ir::Axes axes) {
   Shape shape = Shape::of(x.shape());
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (!axes.contains(axis)) continue;
-    const Values<W> from = around(x, axis);
+    const Values<W> from = detail::around(x, axis);
     shape[axis] = 1;
-    Values<W> y = around(filled<W>(shape, op == Op::reduce_prod), axis);
-    for_each(from, [&](auto a, auto i, auto b) {
+    Values<W> y = detail::around(filled<W>(shape, op == Op::reduce_prod), axis);
+    detail::for_each(from, [&](auto a, auto i, auto b) {
       y(a, 0, b) = i == 0 ? from(a, 0, b) : combine(y(a, 0, b), from(a, i, b));
     });
-    x = reshaped(y, shape);
+    x = detail::reshaped(y, shape);
   }
   return x;
 }
 
 template <class W>
 Values<W> cumsum(const Values<W>& x, i64 axis) {
-  Values<W> y = around(x, axis);
-  for_each(y, [&](auto a, auto i, auto b) {
+  Values<W> y = detail::around(x, axis);
+  detail::for_each(y, [&](auto a, auto i, auto b) {
     if (i > 0) y(a, i, b) = ops::evaluate<ops::rules::Add>(y(a, i, b), y(a, i - 1, b));
   });
   return y;
@@ -126,39 +127,39 @@ using Position = std::function<i64(std::size_t, std::size_t, std::size_t)>;
 
 template <class W>
 Values<W> take(const Values<W>& x, i64 axis, const Shape& shape, const Position& position) {
-  const Values<W> from = around(x, axis);
-  Values<W> y = around(filled<W>(shape), axis);
-  for_each(y, [&](auto a, auto i, auto b) { y(a, i, b) = from(a, position(a, i, b), b); });
+  const Values<W> from = detail::around(x, axis);
+  Values<W> y = detail::around(filled<W>(shape), axis);
+  detail::for_each(y, [&](auto a, auto i, auto b) { y(a, i, b) = from(a, position(a, i, b), b); });
   return y;
 }
 
 template <class W>
 Values<W> put(const Values<W>& x, i64 axis, const Values<W>& values, const Position& position,
               bool adds) {
-  const Values<W> from = around(values, axis);
-  Values<W> y = around(x, axis);
-  for_each(from, [&](auto a, auto i, auto b) {
+  const Values<W> from = detail::around(values, axis);
+  Values<W> y = detail::around(x, axis);
+  detail::for_each(from, [&](auto a, auto i, auto b) {
     W& target = y(a, position(a, i, b), b);
     target = adds ? ops::evaluate<ops::rules::Add>(target, from(a, i, b)) : from(a, i, b);
   });
-  return reshaped(y, Shape::of(x.shape()));
+  return detail::reshaped(y, Shape::of(x.shape()));
 }
 
 /// `x` as [batch, rows, columns].
 template <class W>
 Values<W> matrices(const Values<W>& x, bool transposed) {
-  const Values<W> batched = around(x, static_cast<i64>(x.dimension()) - 2);
-  return transposed && x.size() > 0 ? permute(batched, {{0, 2, 1}}) : batched;
+  const Values<W> batched = detail::around(x, static_cast<i64>(x.dimension()) - 2);
+  return transposed && x.size() > 0 ? detail::permute(batched, {{0, 2, 1}}) : batched;
 }
 
 template <class W>
 Values<W> matmul(const Values<W>& left, const Values<W>& right, ir::Transposes transposes,
                  const Shape& shape) {
-  const Values<W> a = matrices(left, transposes.a != 0);
-  const Values<W> b = matrices(right, transposes.b != 0);
-  Values<W> y = matrices(filled<W>(shape), false);
+  const Values<W> a = detail::matrices(left, transposes.a != 0);
+  const Values<W> b = detail::matrices(right, transposes.b != 0);
+  Values<W> y = detail::matrices(filled<W>(shape), false);
   if (a.size() == 0) return y;
-  for_each(a, [&](auto batch, auto row, auto k) {
+  detail::for_each(a, [&](auto batch, auto row, auto k) {
     const W factor = a(batch, row, k);
     const W* from = &b(batch, k, 0);
     W* to = &y(batch, row, 0);
@@ -199,9 +200,9 @@ void convolve(Op op, const ir::Window& window, Values<W>& x, Values<W>& w, Value
   const Shape xs = Shape::of(x.shape());
   const Shape ws = Shape::of(w.shape());
   const Shape ys = Shape::of(y.shape());
-  x = around(x, 1);
-  w = around(w, 1);
-  y = around(y, 1);
+  x = detail::around(x, 1);
+  w = detail::around(w, 1);
+  y = detail::around(y, 1);
   if (x.size() == 0 || y.size() == 0) return;
   for (i64 offset = 0; offset < ws.size(2, ws.rank()); ++offset) {
     std::vector<Tap> taps;

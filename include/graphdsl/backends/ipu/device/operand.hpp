@@ -119,7 +119,7 @@ void for_each_broadcast(const Dims& extents, const Dims& smaller, const Visit& v
     i64 j = 0;
     for (std::size_t axis = 0; axis < index.size(); ++axis) j += index[axis] * pairs.strides[axis];
     for (i64 k = 0; k < pairs.shape.back(); ++k) visit(i++, j + k * pairs.strides.back());
-  } while (advance(index, pairs.shape));
+  } while (detail::advance(index, pairs.shape));
 }
 
 /// Calls `visit(local, position, count)` for each row of a box: where it starts in the box, and
@@ -137,7 +137,7 @@ void for_each_row(const PartShape& part, const Dims& whole_shape, const Visit& v
     }
     visit(local, position + part.box.back().begin, part.extents.back());
     local += part.extents.back();
-  } while (advance(index, part.extents));
+  } while (detail::advance(index, part.extents));
 }
 
 /// Copies elements from the host's form to a tile's, or back.

@@ -89,8 +89,8 @@ inline Dims patch_positions(const ir::Window& window, const Box& x, const Box& y
         position = at >= 0 && at < x[i].size() ? position * x[i].size() + at : -1;
       }
       positions.push_back(position);
-    } while (advance(output, outputs));
-  } while (advance(tap, kernel));
+    } while (detail::advance(output, outputs));
+  } while (detail::advance(tap, kernel));
   return positions;
 }
 
