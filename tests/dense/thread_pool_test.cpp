@@ -39,12 +39,32 @@ TEST_CASE("each task runs once, loop after loop") {
   }
 }
 
+TEST_CASE("a thread that is about to sleep misses no notification") {
+  constexpr int turns = 100'000;
+  graphdsl::detail::os::Waitable<int> turn{0};
+  const auto play = [&](int first) {
+    for (int mine = first; mine < turns; mine += 2) {
+      turn.wait(mine - 1);
+      // Pauses of many lengths, so that some end just as the other thread stops spinning.
+      for (int pause = 0; pause < mine % 2000; ++pause) static_cast<void>(turn.load());
+      turn.fetch_add(1);
+      turn.notify_one();
+    }
+  };
+  std::thread other{play, 1};
+  play(0);
+  other.join();
+  CHECK(turn.load() == turns);
+}
+
 TEST_CASE("an idle pool uses no processor, and wakes again") {
   ThreadPool pool{2};
   on_both_threads(pool, [](int) {});
-  const std::clock_t before = std::clock();
+  [[maybe_unused]] const std::clock_t before = std::clock();
   std::this_thread::sleep_for(std::chrono::milliseconds{200});
+#if !defined(_WIN32)  // Its clock() counts idle time too.
   CHECK(std::clock() - before < CLOCKS_PER_SEC / 50);
+#endif
   int woken = 0;
   on_both_threads(pool, [&](int thread) {
     if (thread == 1) ++woken;

@@ -23,10 +23,6 @@
 #include <sys/mman.h>
 #endif
 
-#if defined(_WIN32) && defined(__GLIBCXX__) && !defined(_GLIBCXX_HAS_GTHREADS)
-#error "this MinGW has no std::mutex; use its posix flavour, such as x86_64-w64-mingw32-g++-posix"
-#endif
-
 // All that the library asks of the operating system: declared once, then defined for Windows and
 // for POSIX. Every program compiles this, so it uses neither <thread>, <filesystem> nor fmt.
 namespace graphdsl::detail::os {
@@ -196,6 +192,10 @@ Word last_error() __asm__("GetLastError");
 void set_last_error(Word) __asm__("SetLastError");
 void sleep(Word milliseconds) __asm__("Sleep");
 Word wait_for(Handle, Word milliseconds) __asm__("WaitForSingleObject");
+void lock(void**) __asm__("AcquireSRWLockExclusive");
+void unlock(void**) __asm__("ReleaseSRWLockExclusive");
+int sleep_on(void** condition, void** lock, Word, Word) __asm__("SleepConditionVariableSRW");
+void wake_all(void** condition) __asm__("WakeAllConditionVariable");
 int close(Handle) __asm__("CloseHandle");
 Handle this_process() __asm__("GetCurrentProcess");
 int affinity(Handle, std::uintptr_t*, std::uintptr_t*) __asm__("GetProcessAffinityMask");
@@ -233,6 +233,25 @@ inline void join(const Thread& thread) {
   win32::wait_for(thread.handle, win32::forever);
   win32::close(thread.handle);
 }
+
+class Sleepers {
+ public:
+  template <class Test>
+  void sleep_while(const Test& test) {
+    win32::lock(&lock_);
+    while (test()) win32::sleep_on(&condition_, &lock_, win32::forever, 0);
+    win32::unlock(&lock_);
+  }
+  void wake() {
+    win32::lock(&lock_);  // So that nobody is between their test and their sleep.
+    win32::unlock(&lock_);
+    win32::wake_all(&condition_);
+  }
+
+ private:
+  void* lock_ = nullptr;
+  void* condition_ = nullptr;
+};
 
 inline int allowed_cores() {
   std::uintptr_t allowed = 0;
@@ -344,8 +363,7 @@ inline void remove(const wchar_t* path) { win32::remove(path); }
 inline void* load_library(const std::string& path, std::string& cause) {
   const std::wstring name = from_utf8(path);
   void* const library = win32::load_library(name.c_str());
-  const int error = last_error();
-  if (library == nullptr) cause = "Windows error " + std::to_string(error);
+  if (library == nullptr) cause = "Windows error " + std::to_string(last_error());
   return library;
 }
 

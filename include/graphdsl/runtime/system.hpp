@@ -1,9 +1,31 @@
 #pragma once
 
+#include <atomic>
 #include <graphdsl/runtime/os.hpp>
 
-// How an object finds that it has been copied into a forked process.
+// What threads wait on, and how an object finds that it has been copied into a forked process.
 namespace graphdsl::detail::os {
+
+/// An atomic that threads may wait on. MinGW 12's own `wait` can miss a notification and hang.
+#if defined(_WIN32)
+template <class T>
+class Waitable : public std::atomic<T> {
+ public:
+  using std::atomic<T>::atomic;
+
+  void wait(T old) {
+    sleepers_.sleep_while([&] { return this->load() == old; });
+  }
+  void notify_one() { sleepers_.wake(); }
+  void notify_all() { sleepers_.wake(); }
+
+ private:
+  Sleepers sleepers_;
+};
+#else
+template <class T>
+using Waitable = std::atomic<T>;
+#endif
 
 /// Tells a process from its ancestors, whose memory it has but not their threads. A process id
 /// would cost a system call, and may be that of an ancestor who has ended.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <graphdsl/core/throw.hpp>
 #include <graphdsl/runtime/system.hpp>
 
@@ -38,7 +37,7 @@ class Turn {
   static constexpr int nobody = 0;
 
   os::Generation generation_;
-  std::atomic<int> holder_{nobody};  ///< The generation of the process whose thread has the lock.
+  os::Waitable<int> holder_{nobody};  ///< The generation of the process whose thread has the lock.
   bool was_cut_short_ = false;
 };
 

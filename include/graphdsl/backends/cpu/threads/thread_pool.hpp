@@ -170,8 +170,8 @@ class ThreadPool {
   FloatMode mode_;
   std::atomic<int> started_{0};
   std::atomic<bool> stopping_{false};
-  std::atomic<unsigned> epoch_{0};
-  std::atomic<int> gate_{0};  // `open` while workers may join, plus the number that have
+  os::Waitable<unsigned> epoch_{0};
+  os::Waitable<int> gate_{0};  // `open` while workers may join, plus the number that have
 };
 
 }  // namespace graphdsl::cpu::detail
