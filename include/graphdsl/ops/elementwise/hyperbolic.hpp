@@ -70,7 +70,11 @@ struct Asinh : Transcendental<Op::asinh, 1> {
 };
 
 struct Acosh : Transcendental<Op::acosh, 1> {
+#if defined(__MINGW32__)  // Its acoshf loses digits just above 1.
+  static auto scalar(auto x) { return static_cast<decltype(std::acosh(x))>(std::acosh(f64(x))); }
+#else
   static auto scalar(auto x) { return std::acosh(x); }
+#endif
   static constexpr AnyTensor partial(const Backward& step, int) {
     const Backward s = step.widened();
     return s.dy * rsqrt(-one_minus_square(s.x));
