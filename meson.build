@@ -45,7 +45,12 @@ foreach name, header : wanted
   headers_of += {name: found.as_system().partial_dependency(includes: true, compile_args: true)}
 endforeach
 
+# docs/targets.md says why MinGW needs these.
+is_mingw = host_machine.system() == 'windows' and cpp.get_id() == 'gcc'
+mingw_args = is_mingw ? cpp.get_supported_arguments('-Wa,-mbig-obj', '-Wa,-muse-unaligned-vector-move') : []
+
 graphdsl_dep = declare_dependency(
+  compile_args: mingw_args,
   include_directories: include_directories('include', is_system: meson.is_subproject()),
   dependencies: [headers_of['fmt'], headers_of['range-v3'], headers_of['xtensor'], dependency('threads')],
 )
