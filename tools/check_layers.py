@@ -1,5 +1,6 @@
 """Checks that each folder of the library includes only those above it in docs/architecture.md,
-and that each header which may compute with floats is guarded from -ffast-math."""
+that each header which may compute with floats is guarded from -ffast-math, and that only one
+includes the operating system's headers."""
 
 import re
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LIBRARY = ROOT / "include" / "graphdsl"
+SYSTEM_HEADER = r"#include <(sys/\w+|dlfcn|fcntl|io|process|pthread|sched|unistd|windows)\.h>"
 
 
 def read_layers() -> dict[str, int]:
@@ -46,6 +48,8 @@ def faults(layers: dict[str, int]) -> Iterator[str]:
             yield f"{header} needs GRAPHDSL_IEEE_BEGIN and GRAPHDSL_IEEE_END"
         if re.search(r"std::(isnan|isinf|isfinite)\(", text):
             yield f"{header} must test floats with core/ieee.hpp, which -ffast-math cannot undo"
+        if header != "runtime/os.hpp" and re.search(SYSTEM_HEADER, text):
+            yield f"{header} must call the operating system through runtime/os.hpp"
         for included in re.findall(r"#include <graphdsl/(\S+)>", text):
             other = folder_of(included)
             if other is None or (other != own and layers[other] >= layers[own]):

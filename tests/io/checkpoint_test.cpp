@@ -215,7 +215,7 @@ TEST_CASE("a failed load names the file and every fault, and changes nothing") {
   gd::io::write_safetensors(scratch / "a", {{"body.w", pair}, {"head.w", pair}});
 
   const auto message = error_of<gd::io::FileError>([&] { gd::io::load(scratch / "a", session); });
-  check_contains(message, (scratch / "a").native() + ": ");
+  check_contains(message, (scratch / "a").string() + ": ");
   check_contains(message, "missing: 'body.count'");
   check_contains(message, "'head.w' is f32[3] but the data is f32[2]");
   check_contains(error_of([&] { gd::io::load(scratch / "a", session, {.strict = false}); }),

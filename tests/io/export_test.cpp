@@ -194,7 +194,8 @@ TEST_CASE("a previous model keeps its external weights while a new one is writte
   CHECK(weights_of(gd::onnx::read(scratch / "model")) == session.weights());
 }
 
-TEST_CASE("an export through a symbolic link puts its external data beside the model itself") {
+TEST_CASE("an export through a symbolic link puts its external data beside the model itself" *
+          doctest::skip(!has_links)) {
   const Scratch scratch;
   const auto session = session_of(classifier);
   std::filesystem::create_directory(scratch / "run7");

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <doctest/doctest.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 #include <graphdsl/io/file.hpp>
 #include <iterator>
+#include <random>
 #include <string>
 #include <string_view>
 
@@ -14,13 +14,21 @@
 
 namespace io_test {
 
+/// MinGW's <filesystem> can neither make nor read symbolic links.
+#if defined(_WIN32)
+inline constexpr bool has_links = false;
+#else
+inline constexpr bool has_links = true;
+#endif
+
 /// A folder that lasts as long as this does.
 class Scratch {
  public:
   Scratch() {
-    std::string pattern = std::filesystem::temp_directory_path() / "graphdsl-io-XXXXXX";
-    REQUIRE(::mkdtemp(pattern.data()) != nullptr);
-    folder_ = pattern;
+    std::random_device random;
+    folder_ = std::filesystem::temp_directory_path() /
+              fmt::format("graphdsl-io-{:x}-{:x}", random(), random());
+    REQUIRE(std::filesystem::create_directory(folder_));
   }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;

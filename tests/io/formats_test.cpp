@@ -1,6 +1,10 @@
 #include <doctest/doctest.h>
+
+#if !defined(_WIN32)
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 #include <cmath>
 #include <csignal>
@@ -52,7 +56,7 @@ std::string npy(std::string_view descr, std::string_view shape, const std::strin
 template <class Read>
 void check_refused(const fs::path& file, const Read& read, std::string_view cause) {
   const std::string message = error_of<gd::io::FileError>([&] { read(file); });
-  check_contains(message, file.native() + ": ");
+  check_contains(message, file.string() + ": ");
   check_contains(message, cause);
 }
 
@@ -60,6 +64,7 @@ constexpr auto read_safetensors = [](const fs::path& file) {
   return gd::io::read_safetensors(file);
 };
 
+#if !defined(_WIN32)
 /// Runs `save` in a process that can write only 1000 bytes of a file, and returns its wait status.
 /// At that point the kernel kills it or, if it is not `killed`, fails the write as on a full disk.
 template <class Save>
@@ -75,6 +80,7 @@ int interrupted(bool killed, const Save& save) {
   ::waitpid(child, &status, 0);
   return status;
 }
+#endif
 
 }  // namespace
 
@@ -185,8 +191,10 @@ TEST_CASE("a faulty safetensors file is refused with its name and the cause") {
 
   check_refused(scratch / "absent", read_safetensors, "No such file");
   check_refused(scratch / "", read_safetensors, "is a folder");
+#if !defined(_WIN32)
   REQUIRE(::mkfifo((scratch / "pipe").c_str(), 0600) == 0);
   check_refused(scratch / "pipe", read_safetensors, "is a pipe");
+#endif
 }
 
 TEST_CASE("a file cut at any byte is refused as truncated") {
@@ -202,6 +210,7 @@ TEST_CASE("a file cut at any byte is refused as truncated") {
     check_refused(scratch.file(b.substr(0, size)), gd::io::read_npy, "truncated");
 }
 
+#if !defined(_WIN32)  // MinGW cannot make one.
 TEST_CASE("a sparse file larger than memory is refused before anything is allocated") {
   constexpr i64 size = i64{1} << 43;
   const Scratch scratch;
@@ -215,6 +224,7 @@ TEST_CASE("a sparse file larger than memory is refused before anything is alloca
   check_refused(padded(npy("'|u1'", fmt::format("({},)", size), "")), gd::io::read_npy,
                 "bytes of memory");
 }
+#endif
 
 TEST_CASE("npy keeps every dtype and shape in either order and byte order") {
   const Scratch scratch;
@@ -271,6 +281,7 @@ TEST_CASE("a faulty npy file is refused with its name and the cause") {
     check_refused(scratch.file(bytes), gd::io::read_npy, cause);
 }
 
+#if !defined(_WIN32)
 TEST_CASE("a full disk or a kill in the middle of a save leaves the previous file whole") {
   const Scratch scratch;
   const NamedTensors previous{{"w", counting(DType::f32, {4})}};
@@ -329,6 +340,7 @@ TEST_CASE("a save keeps the owner and the group that the process may give") {
   CHECK(saved.st_uid == owner);
   CHECK(saved.st_gid == group);
 }
+#endif
 
 TEST_CASE("a safetensors file whose length reads as another format's signature is still read") {
   const Scratch scratch;

@@ -59,13 +59,14 @@ TEST_CASE("shards load by their index or their folder, also through links") {
   CHECK(loaded(folder / "", {"x.b"}, {.to = "x.", .skip = {"a"}}) == NamedTensors{{"x.b", two}});
   CHECK(loaded(folder / "", {"a", "tied"}) == NamedTensors{{"a", one}, {"tied", two}});
 
+  if (!has_links) return;
   const Scratch latest;
   fs::create_symlink(folder / index_name, latest / "latest.json");
   CHECK(loaded(latest / "latest.json") == both);
 
   const Scratch snapshot;
   for (const fs::directory_entry& file : fs::directory_iterator{folder / ""})
-    fs::create_symlink(file, snapshot / file.path().filename().native());
+    fs::create_symlink(file, snapshot / file.path().filename().string());
   CHECK(loaded(snapshot / "") == both);
 }
 
@@ -96,7 +97,7 @@ TEST_CASE("an index that does not lead to its tensors is refused with the cause"
       {"gone.safetensors", "gone.safetensors', which is missing"},
       {"m-1-of-02.safetensors", "says that 'b' is in"},
       {"../m-2-of-02.safetensors", "within the index's folder"},
-      {(folder / "m-2-of-02.safetensors").native(), "within the index's folder"},
+      {(folder / "m-2-of-02.safetensors").string(), "within the index's folder"},
       {2, "the shard of 'b' is not a file name"}};
   for (const auto& [shard, cause] : shards) {
     folder.place_b(shard);

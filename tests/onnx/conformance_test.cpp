@@ -83,7 +83,7 @@ Tally run_suites(std::initializer_list<const char*> suites) {
   for (const char* suite : suites)
     for (const auto& entry : fs::directory_iterator{test_data / suite}) cases.insert(entry.path());
   for (const fs::path& folder : cases) {
-    const std::string name = folder.filename();
+    const std::string name = folder.filename().string();
     if (name == truncating_case || misdeclared_cases.contains(name)) continue;
     INFO(name);
     try {

@@ -61,7 +61,7 @@ TEST_CASE("external data is read from beside the model, and from nowhere else") 
                  "tensor 'w': it needs 8 bytes at offset 4 of 'w.bin', which has 11");
   check_contains(fault({"gone.bin", 0}), "cannot read its external data 'gone.bin'");
   check_contains(fault({"../w.bin", 0}), "outside the model's folder");
-  check_contains(fault({scratch / "w.bin", 3}), "outside the model's folder");
+  check_contains(fault({(scratch / "w.bin").string(), 3}), "outside the model's folder");
   check_contains(error_of([] {
                    onnx::parse(with_external({"w.bin", 3}));
                  }),
@@ -111,7 +111,8 @@ TEST_CASE("a Git LFS pointer is not taken for external data, though it has bytes
                  "its external data 'w.bin' is a Git LFS pointer");
 }
 
-TEST_CASE("external data is found through symbolic links to the model") {
+TEST_CASE("external data is found through symbolic links to the model" *
+          doctest::skip(!io_test::has_links)) {
   const Scratch scratch;
   put(scratch / "w.bin", "not this");
 
