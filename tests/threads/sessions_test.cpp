@@ -9,8 +9,9 @@ namespace {
 
 template <class Work>
 void in_parallel(Work work) {
-  std::vector<std::jthread> threads;
+  std::vector<std::thread> threads;
   for (const int thread : {0, 1, 2}) threads.emplace_back(work, thread);
+  for (std::thread& thread : threads) thread.join();
 }
 
 }  // namespace
