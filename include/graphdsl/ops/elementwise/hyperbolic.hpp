@@ -34,9 +34,9 @@ struct Sinh : Transcendental<Op::sinh, 1> {
   static constexpr AnyTensor body(const Application& node) {
     const AnyTensor& x = node.operands[0];
     const AnyTensor rising = expm1(x);
-    const AnyTensor near = (rising - expm1(-x)) * 0.5;
-    const AnyTensor far = with_sign_of(x, half_exp(abs(x)));
-    return where(abs(x) > 20, far, near);
+    const AnyTensor nearby = (rising - expm1(-x)) * 0.5;
+    const AnyTensor distant = with_sign_of(x, half_exp(abs(x)));
+    return where(abs(x) > 20, distant, nearby);
   }
 };
 
@@ -63,14 +63,18 @@ struct Asinh : Transcendental<Op::asinh, 1> {
     const AnyTensor& x = node.operands[0];
     const AnyTensor size = abs(x);
     const AnyTensor squared = square(x);
-    const AnyTensor near = log1p(size + squared / (sqrt(squared + 1) + 1));
-    const AnyTensor far = log(size) + std::numbers::ln2;
-    return with_sign_of(x, where(size > dwarfs_one, far, near));
+    const AnyTensor nearby = log1p(size + squared / (sqrt(squared + 1) + 1));
+    const AnyTensor distant = log(size) + std::numbers::ln2;
+    return with_sign_of(x, where(size > dwarfs_one, distant, nearby));
   }
 };
 
 struct Acosh : Transcendental<Op::acosh, 1> {
+#if defined(__MINGW32__)  // Its acoshf loses digits just above 1.
+  static auto scalar(auto x) { return static_cast<decltype(std::acosh(x))>(std::acosh(f64(x))); }
+#else
   static auto scalar(auto x) { return std::acosh(x); }
+#endif
   static constexpr AnyTensor partial(const Backward& step, int) {
     const Backward s = step.widened();
     return s.dy * rsqrt(-one_minus_square(s.x));
@@ -79,9 +83,9 @@ struct Acosh : Transcendental<Op::acosh, 1> {
     const AnyTensor& x = node.operands[0];
     const AnyTensor excess = x - 1;
     const AnyTensor root = sqrt(excess);
-    const AnyTensor near = log1p(excess + root * sqrt(x + 1));
-    const AnyTensor far = log(x) + std::numbers::ln2;
-    return where(x > dwarfs_one, far, near);
+    const AnyTensor nearby = log1p(excess + root * sqrt(x + 1));
+    const AnyTensor distant = log(x) + std::numbers::ln2;
+    return where(x > dwarfs_one, distant, nearby);
   }
 };
 
