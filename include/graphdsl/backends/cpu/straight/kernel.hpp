@@ -83,8 +83,8 @@ struct MoveStrand {
 
 /// One instruction. Its operands are copies, so that no register has its address taken.
 template <class Tag, Op op, DType dtype, class V>
-GRAPHDSL_INLINE void execute(V& y, const V& a, const V& b, const V& c, std::byte* memory,
-                             Index number) {
+GRAPHDSL_FLATTENED void execute(V& y, const V& a, const V& b, const V& c, std::byte* memory,
+                                Index number) {
   using Element = graphdsl::detail::ElementOf<dtype>;
   if constexpr (op == Op::full) {
     y = V::splat(immediate<typename V::Lane>(static_cast<std::uint64_t>(number)));
@@ -99,23 +99,9 @@ GRAPHDSL_INLINE void execute(V& y, const V& a, const V& b, const V& c, std::byte
   }
 }
 
-/// Stores the registers of `Count` instructions at once. A vector that the next step loads would
-/// otherwise wait until its lanes had all reached the cache.
-template <class Tag, int Count, class V, class Element>
-GRAPHDSL_INLINE void store_group(Element* to, const V* registers, const Instruction* stores) {
-  if constexpr (Count == 1) {
-    write_lanes(to, registers[stores->a]);
-  } else if constexpr (Count > 1) {
-    using Whole = Fitting<Tag, Element, Count>;
-    GRAPHDSL_UNROLLED
-    for (int first = 0; first < Count; first += Whole::lanes) {
-      Whole x{};
-      GRAPHDSL_UNROLLED
-      for (int i = 0; i < Whole::lanes; ++i) x.raw[i] = registers[stores[first + i].a].value;
-      x.store(to + first);
-    }
-  }
-}
+/// A constant from the start. The optimiser would search an array of them for each one.
+template <auto Value>
+inline constexpr auto literally = Value;
 
 /// The code of a node, as a function. Many items go through it a vector at a time: a block of them
 /// is transposed on to a stage, where each element has a row.
@@ -154,13 +140,15 @@ class Kernel {
   }
 
  private:
-  using Addresses = std::array<std::byte*, ports + 1>;
+  struct Addresses {
+    std::byte* of[ports + 1];
+  };
 
   /// One that the code's stores cannot change.
   GRAPHDSL_INLINE static Addresses own_copy(std::byte* const* addresses, void* stage) {
     Addresses at;
-    _Pragma("GCC unroll 64") for (int i = 0; i < ports; ++i) at[i] = addresses[i];
-    at[ports] = static_cast<std::byte*>(stage);
+    _Pragma("GCC unroll 64") for (int i = 0; i < ports; ++i) at.of[i] = addresses[i];
+    at.of[ports] = static_cast<std::byte*>(stage);
     return at;
   }
 
@@ -193,9 +181,11 @@ class Kernel {
     return first;
   }();
 
+  static constexpr int group_bytes = 32;
+
   /// How many stores go with that of instruction `i`. It is 0 for all but the first of a group.
   static constexpr int group_at(int i) {
-    constexpr int lanes = 32 / sizeof(T);
+    constexpr int lanes = group_bytes / sizeof(T);
     if (items > 1 || !has_vectors || code[i].dtype != lane) return 1;
     const int first = i - static_cast<int>(code[i].number % lanes);
     const int last = first + lanes - 1;
@@ -214,20 +204,34 @@ class Kernel {
                                          std::integer_sequence<int, I...>,
                                          std::integer_sequence<int, S...>) {
     constexpr const Instruction* s = Form::steps.data();
-    constexpr const Instruction* stores = s + first_store;
     V r[first_store];
     // Clang limits the length of a fold.
     [[maybe_unused]] const bool computed[] = {
         (execute<Tag, s[I].op, s[I].dtype>(
-             r[I], r[s[I].a], r[s[I].b], r[s[I].c], at[s[I].port],
-             s[I].number + item * (s[I].op == Op::full ? 0 : s[I].stride)),
+             r[I], r[literally<s[I].a>], r[literally<s[I].b>], r[literally<s[I].c>],
+             at.of[literally<s[I].port>],
+             literally<s[I].number> + item * literally < s[I].op == Op::full ? 0 : s[I].stride >),
          true)...};
     [[maybe_unused]] const bool stored[] = {
-        (store_group<Tag, group_at(first_store + S)>(
-             reinterpret_cast<graphdsl::detail::ElementOf<stores[S].dtype>*>(at[stores[S].port]) +
-                 stores[S].number + item * stores[S].stride,
-             r, stores + S),
+        (store<Tag, Form, first_store + S>(
+             at, item, r, std::make_integer_sequence<int, group_at(first_store + S)>{}),
          true)...};
+  }
+
+  /// A vector that the next step loads would wait for single stores to reach the cache.
+  template <class Tag, class Form, int First, class V, int... I>
+  GRAPHDSL_INLINE static void store(const Addresses& at, Index item, const V* r,
+                                    std::integer_sequence<int, I...>) {
+    constexpr Instruction first = Form::steps[First];
+    using Element = graphdsl::detail::ElementOf<first.dtype>;
+    [[maybe_unused]] Element* const to =
+        reinterpret_cast<Element*>(at.of[first.port]) + first.number + item * first.stride;
+    if constexpr (sizeof...(I) == 1) {
+      write_lanes(to, r[first.a]);
+    } else if constexpr (sizeof...(I) > 1) {
+      const Raw<T, group_bytes> group{r[literally<code[First + I].a>].value...};
+      __builtin_memcpy(to, &group, group_bytes);
+    }
   }
 
   template <class Tag, class Form>
@@ -258,8 +262,8 @@ class Kernel {
     if constexpr (strand.is_stored == is_stored) {
       using Element = graphdsl::detail::ElementOf<strand.dtype>;
       Tag::template run<MoveStrand<is_stored, strand.length, strand.stride, Form::block>>(
-          reinterpret_cast<Element*>(at[strand.port]) + strand.offset + first * strand.stride,
-          reinterpret_cast<T*>(at[ports]) + strand.row * Form::block, count);
+          reinterpret_cast<Element*>(at.of[strand.port]) + strand.offset + first * strand.stride,
+          reinterpret_cast<T*>(at.of[ports]) + strand.row * Form::block, count);
     }
   }
 };

@@ -74,9 +74,9 @@ class RegionFinder {
   }
 
  private:
-  // These keep one constant evaluation within Clang's limit.
-  static constexpr Index largest_region = 3000;
-  static constexpr Index all_regions = 6000;
+  // These keep one constant evaluation within Clang's limit, and compiling short.
+  static constexpr Index largest_region = 2500;
+  static constexpr Index all_regions = 5000;
 
   constexpr void visit(NodeId id) {
     const Op op = program_[id].op;
@@ -189,8 +189,8 @@ class RegionFinder {
       elements += is_member ? 0 : part.size();
     }
     const Costs costs = costs_of(program_, id, shape, first);
-    elements += is_elementwise(op) ? 0 : costs.in_registers;
-    if ((is_wide(shape) && !may_be_wide) || elements > largest_region / 2) return false;
+    elements += is_elementwise(op) ? 0 : costs.instructions / 2;
+    if ((is_wide(shape) && !may_be_wide) || elements > largest_region / 3) return false;
     const bool is_sparse = program_[id].phase == ir::Phase::backward;
     const bool suits_vectors =
         op == Op::matmul && !is_sparse && costs.in_registers >= 2 * costs.in_loops + 8;
