@@ -22,13 +22,14 @@ executable('ipu_calibration', 'ipu_calibration.cpp', dependencies: runtime_dep)
 executable('ipu_bert', 'ipu_bert.cpp', dependencies: runtime_dep)
 executable('mpi_scaling', 'mpi_scaling.cpp', dependencies: [runtime_dep, mpi_dep])
 
-# Eigen is slow to compile at its best flags, so this is built only by name.
-linalg_peer = static_library(
-  'linalg_peer',
-  'linalg_peer.cpp',
-  cpp_args: ['-DNDEBUG', '-march=native'],
-  dependencies: graphdsl_eigen_dep,
-  override_options: ['optimization=3', 'werror=false'],
-  build_by_default: false,
-)
+# Eigen is slow to compile at its best flags, so these are built only by name.
+as_peer = {
+  'cpp_args': ['-DNDEBUG', '-march=native'],
+  'dependencies': graphdsl_eigen_dep,
+  'override_options': ['optimization=3', 'werror=false'],
+  'build_by_default': false,
+}
+linalg_peer = static_library('linalg_peer', 'linalg_peer.cpp', kwargs: as_peer)
 executable('linalg', 'linalg.cpp', link_with: linalg_peer, dependencies: built_dep, build_by_default: false)
+small_peers = static_library('small_peers', 'small/peers.cpp', kwargs: as_peer)
+executable('small_problems', 'small/main.cpp', link_with: small_peers, dependencies: runtime_dep, build_by_default: false)

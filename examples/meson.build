@@ -6,6 +6,7 @@ examples = {
   'actor_critic': [],
   'bundle_adjustment': [],
   'char_gpt': [],
+  'controller': [],
   'custom_executor': [],
   'custom_op': [],
   'data_parallel': [zlib_dep, graphdsl_io_dep, mpi_dep],

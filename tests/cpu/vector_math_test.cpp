@@ -96,6 +96,8 @@ TEST_CASE("so do those of f64" * doctest::skip(std::numeric_limits<long double>:
   CHECK(worst_ulps<double>(VECTOR(exp), std::exp) <= 1.5);
   CHECK(worst_ulps<double>(VECTOR(expm1), std::expm1) <= 2);
   CHECK(worst_ulps<double>(VECTOR(tanh), std::tanh) <= 2.5);
+  CHECK(worst_ulps<double>(VECTOR(sin), std::sin) <= 2);
+  CHECK(worst_ulps<double>(VECTOR(cos), std::cos) <= 2);
   CHECK(worst_ulps<double>(VECTOR(sigmoid), [](long double x) { return 1 / (1 + std::exp(-x)); }) <=
         2.5);
 }

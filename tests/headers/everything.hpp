@@ -2,6 +2,7 @@
 
 #include <graphdsl/batches.hpp>
 #include <graphdsl/eigen.hpp>
+#include <graphdsl/function.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <graphdsl/inspect.hpp>
 #include <graphdsl/io.hpp>

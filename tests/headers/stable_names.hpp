@@ -57,6 +57,7 @@ using gd::Accumulate, gd::AdaGrad, gd::Adam, gd::AdamW, gd::AnyResults, gd::AnyS
 using gd::acos, gd::acosh, gd::asin, gd::asinh, gd::atan, gd::atanh, gd::cosh, gd::floor_divide,
     gd::fmod, gd::hypot, gd::lgamma, gd::multinomial, gd::print, gd::remainder, gd::scatter,
     gd::sinh, gd::sort, gd::topk;
+using gd::Function, gd::Status, gd::Weight;
 using gd::Attendable, gd::Classifiable, gd::Convolvable, gd::Elementwise, gd::HasAxis,
     gd::Indexable, gd::Joinable, gd::Normalizable, gd::Poolable, gd::Projectable, gd::Rearrangeable,
     gd::Reducible, gd::Scorable;
@@ -146,7 +147,7 @@ namespace in_io {
 namespace io = gd::io;
 using io::DotOptions, io::FileError, io::LoadOptions, io::Metadata, io::NpyLayout, io::load,
     io::read_metadata, io::read_npy, io::read_safetensors, io::save_state, io::save_weights,
-    io::to_dot, io::write_dot, io::write_npy, io::write_safetensors;
+    io::to_dot, io::write_dot, io::write_header, io::write_npy, io::write_safetensors;
 }
 
 namespace in_onnx {

@@ -1,6 +1,7 @@
 // Every header that needs no SDK, with the templates that only a program would instantiate.
 #include <graphdsl/batches.hpp>
 #include <graphdsl/eigen.hpp>
+#include <graphdsl/function.hpp>
 #include <graphdsl/graphdsl.hpp>
 #include <graphdsl/inspect.hpp>
 #include <graphdsl/io.hpp>
