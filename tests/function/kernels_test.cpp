@@ -48,11 +48,12 @@ constexpr auto attends = gd::capture([](gd::Graph& g) {
 constexpr auto flows = gd::capture([](gd::Graph& g) {
   Tensor xs = g.input<f64, 6, 2>("xs");
   auto rate = g.variable<f64>("rate", gd::init::normal(0.1, 0.5));
-  const auto [last, all] = gd::scan(g.ones<f64, 2>(), xs, [&](auto state, auto x) {
+  const auto scanned = gd::scan(g.ones<f64, 2>(), xs, [&](auto state, auto x) {
     Tensor next = flip<0>(state) * rate + sin(x);
     return std::pair{next, sum(next)};
   });
-  Tensor a = 2 + sum(square(last));
+  Tensor all = scanned.second;
+  Tensor a = 2 + sum(square(scanned.first));
   g.output("root", gd::while_loop(
                        a, [&](auto x) { return abs(x * x - a) > 1e-13; },
                        [&](auto x) { return (x + a / x) / 2; }));

@@ -205,6 +205,7 @@ class Kernel {
                                          std::integer_sequence<int, S...>) {
     constexpr const Instruction* s = Form::steps.data();
     V r[first_store];
+    r[0] = V{};  // The first instruction is given it too.
     // Clang limits the length of a fold.
     [[maybe_unused]] const bool computed[] = {
         (execute<Tag, s[I].op, s[I].dtype>(
