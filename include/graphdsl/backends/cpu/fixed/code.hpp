@@ -49,6 +49,13 @@ constexpr int callers_of(const ir::Program& program, int body) {
   return count;
 }
 
+/// The aligned room that the first `count` values take.
+constexpr Index room_before(const Index* bytes, int count) {
+  Index room = 0;
+  for (int i = 0; i < count; ++i) room += planning::aligned(bytes[i]);
+  return room;
+}
+
 template <const ir::Program& P>
 class Code {
   static constexpr const planning::Plan& plan = planning::plan_of<P>;
@@ -271,12 +278,6 @@ class Code {
     static constexpr Index carried_bytes[] = {(R < loop.carried ? port<result + R>.bytes() : 0)...,
                                               0};
 
-    static constexpr Index spare_before(int value) {
-      Index bytes = 0;
-      for (int i = 0; i < value; ++i) bytes += planning::aligned(carried_bytes[i]);
-      return bytes;
-    }
-
    public:
     template <class Tag>
     GRAPHDSL_FLATTENED static bool run(Frame& frame) {
@@ -294,9 +295,9 @@ class Code {
     GRAPHDSL_FLATTENED static bool repeat(Frame& frame) {
       constexpr planning::BodyMemory callee = plan.arena.frames[Body];
       constexpr planning::Home home = plan.arena.homes[step.node];
-      constexpr Index spare_bytes = spare_before(sizeof...(R));
+      constexpr Index spare_bytes = room_before(carried_bytes, sizeof...(R));
       constexpr bool is_local = has_vectors && spare_bytes > 0 && spare_bytes <= 512;
-      [[maybe_unused]] static constexpr Index places[] = {spare_before(R)..., 0};
+      [[maybe_unused]] static constexpr Index places[] = {room_before(carried_bytes, R)..., 0};
       alignas(16) std::byte local[2][is_local ? spare_bytes : 1];
       std::byte* const room = frame.slots[home.slot] + home.offset;
       std::byte* const spare = is_local ? local[0] : room;
