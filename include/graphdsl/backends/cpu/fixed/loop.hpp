@@ -176,6 +176,12 @@ struct LoopStep {
   static constexpr planning::Step step = plan.schedule.steps[At];
   static constexpr planning::LoopCode code{plan.schedule.words.data() + step.detail};
   static constexpr LoopNest<step.inputs + step.outputs> nest{P, plan, step};
+
+  /// A few elements may have just been stored row by row, and a wider load would wait for them.
+  static constexpr Shape shape = P.shape(step.node);
+  static constexpr Index widest = shape.size() <= 64 && shape[-1] % 4 == 0 && shape[-1] > 0
+                                      ? shape[-1]
+                                      : shape.size();
 };
 
 template <class S, class Inputs = std::make_integer_sequence<int, S::step.inputs>,
@@ -226,7 +232,7 @@ class FusedLoop<S, std::integer_sequence<int, In...>, std::integer_sequence<int,
   template <class Tag, Index First>
   GRAPHDSL_FLATTENED static void along(const Cursor<T, S::nest, In>&... from,
                                        const Cursor<T, S::nest, inputs + Out>&... to) {
-    using V = Fitting<Tag, T, columns - First>;
+    using V = Fitting<Tag, T, least(columns - First, S::widest)>;
     constexpr Index end = columns - (columns - First) % V::lanes;
     constexpr Index stretch = 256 * V::lanes;  // No lane sums more terms than this at a time.
     for (Index start = First; start < end; start += stretch) {

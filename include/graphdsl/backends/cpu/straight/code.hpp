@@ -21,8 +21,10 @@ struct Instruction {
   i64 stride;          ///< From one item to the next, or a constant as an integer.
 };
 
-/// a * b + c
+/// a * b + c, with these bits in its `number`.
 inline constexpr Op multiply_add = Op::matmul;
+inline constexpr i64 negates_product = 1;
+inline constexpr i64 negates_addend = 2;
 
 inline constexpr int instruction_words = sizeof(Instruction) / sizeof(i64);
 
@@ -51,6 +53,9 @@ class Writer {
  public:
   /// Whether the arithmetic is a derivative's, in which a constant zero is a term that is absent.
   bool is_sparse = false;
+
+  /// Whether constants of another dtype could not be folded, which leaves the code wrong.
+  bool has_failed = false;
 
   /// There will be no more than `room` instructions.
   constexpr Writer(DType lane, int room)
@@ -82,7 +87,7 @@ class Writer {
       if (ir::Fill y{}; passes::folding::compute(op, from, to, fill_of(a), fill_of(b), y))
         return constant(y);
     }
-    if (to != lane_ && to != DType::boolean) cannot_fold();
+    has_failed = has_failed || (to != lane_ && to != DType::boolean);
     if (op == Op::cast) return to == lane_ || from == to ? a : is_nonzero(a);
     if (op == Op::add) return add(a, b);
     if (op == Op::mul) return multiply(a, b);
@@ -93,6 +98,11 @@ class Writer {
     return intern({op, lane_, 0, a, b, c, 0, 0});
   }
 
+  [[nodiscard]] constexpr bool is_constant(int x) const { return items_[x].op == Op::full; }
+  [[nodiscard]] constexpr ir::Fill fill_of(int x) const {
+    return {__builtin_bit_cast(f64, items_[x].number), items_[x].stride};
+  }
+
   constexpr int add_product(int a, int b, int sum) {
     if (items_[a].op == Op::full || items_[b].op == Op::full || is_absent(sum))
       return apply(Op::add, lane_, lane_, sum, apply(Op::mul, lane_, lane_, a, b));
@@ -100,14 +110,41 @@ class Writer {
   }
 
   /// The instructions that a store depends on.
-  [[nodiscard]] constexpr List<Instruction> finish() const {
-    List<int> numbering = List<int>::of_size(size_);
-    int* const numbers = numbering.data();
+  constexpr List<Instruction> finish() {
+    List<int> counts = List<int>::of_size(size_);
+    int* const uses = counts.data();
     for (int i = size_ - 1; i > 0; --i) {
       const Instruction& x = items_[i];
-      if (x.op == Op::store || numbers[i] != 0)
-        numbers[i] = numbers[x.a] = numbers[x.b] = numbers[x.c] = 1;
+      if (x.op == Op::store) uses[i] = 1;
+      if (uses[i] == 0) continue;
+      ++uses[x.a];
+      ++uses[x.b];
+      ++uses[x.c];
     }
+    for (int i = 1; i < size_; ++i)
+      if (uses[i] != 0 && (items_[i].op == Op::add || items_[i].op == Op::sub))
+        take_in_product(items_[i], uses);
+    return renumbered(uses);
+  }
+
+ private:
+  static constexpr i64 one = __builtin_bit_cast(i64, 1.0);
+
+  /// Clang fuses only within one expression. The later product is the one that a sum waits for.
+  constexpr void take_in_product(Instruction& sum, int* uses) const {
+    const auto is_free = [&](int x) { return items_[x].op == Op::mul && uses[x] == 1; };
+    const bool takes_second = is_free(sum.b) && (!is_free(sum.a) || sum.b > sum.a);
+    if (!takes_second && !is_free(sum.a)) return;
+    const int product = takes_second ? sum.b : sum.a;
+    const i64 signs = sum.op == Op::add ? 0 : takes_second ? negates_product : negates_addend;
+    uses[product] = 0;
+    sum = {
+        multiply_add, lane_, 0, items_[product].a, items_[product].b, takes_second ? sum.a : sum.b,
+        signs,        0};
+  }
+
+  /// Leaves out the instructions whose entry is zero.
+  constexpr List<Instruction> renumbered(int* numbers) const {
     List<Instruction> code{items_[0]};
     numbers[0] = 0;
     for (int i = 1; i < size_; ++i) {
@@ -119,15 +156,6 @@ class Writer {
     return code;
   }
 
- private:
-  static constexpr i64 one = __builtin_bit_cast(i64, 1.0);
-
-  /// It is not constexpr, so the program stays as it is.
-  static void cannot_fold() {}
-
-  [[nodiscard]] constexpr ir::Fill fill_of(int x) const {
-    return {__builtin_bit_cast(f64, items_[x].number), items_[x].stride};
-  }
   [[nodiscard]] constexpr bool is_absent(int x) const {
     return is_sparse && items_[x].op == Op::full && items_[x].number << 1 == 0;
   }

@@ -93,10 +93,21 @@ GRAPHDSL_FLATTENED void execute(V& y, const V& a, const V& b, const V& c, std::b
   } else if constexpr (op == Op::read) {
     y = V::load(reinterpret_cast<const Element*>(memory) + number);
   } else if constexpr (op == multiply_add) {
-    y = fma(a, b, c);
+    y = fma((number & negates_product) != 0 ? -a : a, b, (number & negates_addend) != 0 ? -c : c);
   } else {
     y = operate<Tag, op>(V{a}, V{b}, V{c});
   }
+}
+
+/// Hides where a stored float comes from. GCC would try to compute neighbours in vectors, whose
+/// shuffles cost more than they save.
+template <class V>
+GRAPHDSL_INLINE V unexplained(const V& x) {
+  V y = x;
+#if !defined(__clang__) && defined(__x86_64__)
+  if constexpr (V::lanes == 1) asm("" : "+v"(y.value));
+#endif
+  return y;
 }
 
 /// A constant from the start. The optimiser would search an array of them for each one.
@@ -228,9 +239,9 @@ class Kernel {
     [[maybe_unused]] Element* const to =
         reinterpret_cast<Element*>(at.of[first.port]) + first.number + item * first.stride;
     if constexpr (sizeof...(I) == 1) {
-      write_lanes(to, r[first.a]);
+      write_lanes(to, unexplained(r[first.a]));
     } else if constexpr (sizeof...(I) > 1) {
-      const Raw<T, group_bytes> group{r[literally<code[First + I].a>].value...};
+      const Raw<T, group_bytes> group{unexplained(r[literally<code[First + I].a>]).value...};
       __builtin_memcpy(to, &group, group_bytes);
     }
   }

@@ -43,11 +43,25 @@ class Scalarizer {
         writer_.store(*value++, type.dtype, port, offset, stride);
       ++port;
     }
+    if (writer_.has_failed) give_up();
     return writer_.finish();
+  }
+
+  /// The elements of a known node, or none if one of them is left to the run.
+  constexpr List<ir::Fill> fold(NodeId id) {
+    List<ir::Fill> elements;
+    for (const int x : registers_of(id, no_axis)) {
+      if (writer_.has_failed || !writer_.is_constant(x)) return {};
+      elements.push(writer_.fill_of(x));
+    }
+    return elements;
   }
 
  private:
   using Registers = List<int>;
+
+  /// It is not constexpr, so the program stays as it is.
+  static void give_up() {}
 
   /// Constants that known nodes make come on top.
   static constexpr int room_for(const Region& region) {

@@ -7,6 +7,12 @@
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl::cpu::detail::straight {
 
+/// Whether a node would compute the same few elements on each run, as an identity matrix does.
+constexpr bool is_foldable(const ir::Program& program, const Partition& partition, NodeId id) {
+  return partition.roles[id].kind == NodeRole::known && !is_literal(program[id].op) &&
+         program.shape(id).size() <= passes::folding::most_elements;
+}
+
 /// Puts one node in the place of each region. Members that others need become its results.
 class Straightener {
  public:
@@ -30,12 +36,29 @@ class Straightener {
         replace(partition_.regions[~entry], reversed);
       } else if (needed_[entry] || partition_.roles[entry].kind == NodeRole::step) {
         reversed.push(entry);
+        if (is_foldable(source_, partition_, entry) && fold(entry)) continue;
         for (const NodeId x : source_.operands(entry)) needed_[x] = true;
       }
     }
     List<NodeId>& order = builder_.program.bodies[body].order;
     order.clear();
     while (!reversed.empty()) order.push(reversed.pop());
+  }
+
+  constexpr bool fold(NodeId id) {
+    ir::Program& program = builder_.program;
+    const DType dtype = source_.type(id).dtype;
+    Region empty;
+    empty.lane = dtype == DType::f32 ? dtype : DType::f64;
+    const List<ir::Fill> elements = Scalarizer{source_, partition_, empty}.fold(id);
+    if (elements.empty()) return false;
+    ir::Node& node = program.nodes[id];
+    node.op = Op::constant;
+    node.operands.count = 0;
+    node.attributes = builder_.pack(ir::Data{program.data.size()});
+    for (const ir::Fill element : elements)
+      passes::folding::append_element(program, dtype, element);
+    return true;
   }
 
   constexpr void replace(const Region& region, List<NodeId>& reversed) {
