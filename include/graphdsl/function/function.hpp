@@ -92,11 +92,11 @@ class FunctionCore {
     [[maybe_unused]] const bool is_staged[] = {outputs[Out] != buffers.fetched[Out].data()...,
                                                false};
     const auto addresses = variables.addresses();
-    const cpu::detail::fixed::Memory memory{room_, addresses.data(), inputs, outputs};
+
     if constexpr (keeps_spare) spare_ = variables;
     cpu::detail::fixed::Fault fault;
     for (i64 batch = 0; batch < batches && fault.node == 0; ++batch) {
-      cpu::detail::fixed::entry_for<P>(isa_)(&memory, &fault);
+      cpu::detail::fixed::entry_for<P>(isa_)(room_, addresses.data(), inputs, outputs, &fault);
       ((inputs[In] = static_cast<const std::byte*>(inputs[In]) + input_bytes<In>), ...);
       ((outputs[Out] = static_cast<std::byte*>(outputs[Out]) + output_bytes<Out>), ...);
     }

@@ -175,10 +175,9 @@ class Executable {
   };
 
   void run_code(const Streams& streams) const {
-    const detail::fixed::Memory memory{state_->memory.get(), state_->bodies.slots.data() + 1,
-                                       streams.inputs, streams.outputs};
     detail::fixed::Fault fault;
-    state_->entry(&memory, &fault);
+    state_->entry(state_->memory.get(), state_->bodies.slots.data() + 1, streams.inputs,
+                  streams.outputs, &fault);
     if (fault.node != 0) fail_check(state_->program, fault.node, fault.value);
   }
 

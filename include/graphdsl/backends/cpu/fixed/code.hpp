@@ -14,16 +14,19 @@ struct Fault {
   i64 value = 0;
 };
 
-/// The memory of one pass through a program. `room` is aligned, and holds the arena and then the
-/// workspace.
-struct Memory {
-  std::byte* room;
-  std::byte* const* variables;
-  const void* const* inputs;
-  void* const* outputs;
-};
+/// One pass through a program. `room` is aligned, and holds the arena and then the workspace.
+using Entry = void (*)(std::byte* room, std::byte* const* variables, const void* const* inputs,
+                       void* const* outputs, Fault* fault);
 
-using Entry = void (*)(const Memory* memory, Fault* fault);
+/// Takes a kernel's addresses one by one, so that a call passes them in registers.
+template <class Kernel>
+struct WithAddresses {
+  template <class Tag, class... Addresses>
+  GRAPHDSL_FLATTENED static void run(std::byte* workspace, Addresses... addresses) {
+    std::byte* const at[] = {addresses...};
+    Kernel::template run<Tag>(at, workspace);
+  }
+};
 
 template <Index Size>
 struct ConstantBytes {
@@ -85,18 +88,19 @@ class Code {
       arena_bytes + greatest_workspace(std::make_integer_sequence<int, step_count>{});
 
   template <class Tag>
-  GRAPHDSL_FLATTENED static void run(const Memory* memory, Fault* fault) {
+  GRAPHDSL_FLATTENED static void run(std::byte* room, std::byte* const* variables,
+                                     [[maybe_unused]] const void* const* inputs,
+                                     [[maybe_unused]] void* const* outputs, Fault* fault) {
     Frame frame;
-    frame.variables = memory->variables;
-    frame.slots[main_slot] = memory->room;
-    frame.workspace = memory->room + arena_bytes;
+    frame.variables = variables;
+    frame.slots[main_slot] = room;
+    frame.workspace = room + arena_bytes;
     frame.fault = fault;
     GRAPHDSL_UNROLLED
     for (int i = 0; i < input_count; ++i)
-      frame.inputs[i] = static_cast<std::byte*>(const_cast<void*>(memory->inputs[i]));
+      frame.inputs[i] = static_cast<std::byte*>(const_cast<void*>(inputs[i]));
     GRAPHDSL_UNROLLED
-    for (int i = 0; i < output_count; ++i)
-      frame.outputs[i] = static_cast<std::byte*>(memory->outputs[i]);
+    for (int i = 0; i < output_count; ++i) frame.outputs[i] = static_cast<std::byte*>(outputs[i]);
     run_body<Tag, 0>(frame);
   }
 
@@ -190,8 +194,7 @@ class Code {
 
   template <class Tag, class Kernel, int First, int... I>
   GRAPHDSL_FLATTENED static void compute(const Frame& frame, std::integer_sequence<int, I...>) {
-    std::byte* const at[] = {address<First + I>(frame)...};
-    call<Tag, Kernel, Kernel::cost>(+at, frame.workspace);
+    call<Tag, WithAddresses<Kernel>, Kernel::cost>(frame.workspace, address<First + I>(frame)...);
   }
 
   template <int At>
@@ -349,7 +352,8 @@ constexpr bool is_wide(const ir::Program& program, const planning::Plan& plan) {
 /// The program as a function, for `isa` or for what the compiler's flags ask anyway.
 template <const ir::Program& P>
 Entry entry_for([[maybe_unused]] Isa isa) {
-  return least_kernel_for<Code<P>, is_wide(P, planning::plan_of<P>), const Memory*, Fault*>(isa);
+  return least_kernel_for<Code<P>, is_wide(P, planning::plan_of<P>), std::byte*, std::byte* const*,
+                          const void* const*, void* const*, Fault*>(isa);
 }
 
 }  // namespace graphdsl::cpu::detail::fixed

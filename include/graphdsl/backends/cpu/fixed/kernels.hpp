@@ -153,7 +153,7 @@ struct CustomStep : Needing<0> {
 };
 
 template <class Kernel>
-struct StraightStep : Needing<Kernel::cost * Kernel::items> {
+struct StraightStep : Needing<Kernel::items == 1 ? 0 : Kernel::cost * Kernel::items> {
   template <class Tag>
   GRAPHDSL_FLATTENED static void run(std::byte* const* at, std::byte*) {
     Kernel::template run<Tag>(at, 0, Kernel::items);

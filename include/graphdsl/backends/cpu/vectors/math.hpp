@@ -222,7 +222,28 @@ GRAPHDSL_INLINE Floats<Tag> sine(const Floats<Tag>& x, float quarters, double (*
   return sum_lanes(is_large) == 0 ? reduced : select(is_large, each_lane(x, exact), reduced);
 }
 
-/// The same in f64. A sine and a cosine of one angle share all but the last few steps.
+/// Of an angle of at most an eighth of a turn. Each polynomial is in halves, which do not wait for
+/// each other.
+template <class V>
+GRAPHDSL_INLINE V narrow_sine(const V& x) {
+  const V square = x * x;
+  const V high = polynomial(square, 1. / 355687428096000, -1. / 1307674368000, 1. / 6227020800,
+                            -1. / 39916800);
+  const V low = polynomial(square, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6);
+  const V tail = fma(square * square * (square * square), high, low);
+  return select(square.equals(V{}), x, fma(x * square, tail, x));
+}
+
+template <class V>
+GRAPHDSL_INLINE V narrow_cosine(const V& x) {
+  const V square = x * x;
+  const V high =
+      polynomial(square, 1. / 20922789888000, -1. / 87178291200, 1. / 479001600, -1. / 3628800);
+  const V low = polynomial(square, 1. / 40320, -1. / 720, 1. / 24, -.5);
+  return fma(square, fma(square * square * (square * square), high, low), V::splat(1));
+}
+
+/// `sine` in f64. A sine and a cosine of one angle share all but the last few steps.
 template <class Tag>
 GRAPHDSL_INLINE Vec<double, Tag> sine(const Vec<double, Tag>& x, int quarters,
                                       double (*exact)(double)) {
@@ -230,28 +251,15 @@ GRAPHDSL_INLINE Vec<double, Tag> sine(const Vec<double, Tag>& x, int quarters,
   using Bits = typename V::Bits;
   const V shifted = fma(x, V::splat(2 / std::numbers::pi), V::splat(integer_shift<double>));
   const V whole = shifted - V::splat(integer_shift<double>);
-  // A quarter turn in parts of 33 bits, whose products with `whole` are exact.
-  V r = fma(whole, V::splat(-0x1.921fb544p+0), x);
-  r = fma(whole, V::splat(-0x1.0b4611a6p-34), r);
-  r = fma(whole, V::splat(-0x1.3198a2ep-69), r);
-  r = fma(whole, V::splat(-0x1.b839a252049c1p-104), r);
-  const V square = r * r;
-  const V eighth = square * square * (square * square);
-  // Each polynomial is in halves, which do not wait for each other.
-  const V odd_tail = fma(eighth,
-                         polynomial(square, 1. / 355687428096000, -1. / 1307674368000,
-                                    1. / 6227020800, -1. / 39916800),
-                         polynomial(square, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6));
-  const V even_tail =
-      fma(eighth,
-          polynomial(square, 1. / 20922789888000, -1. / 87178291200, 1. / 479001600, -1. / 3628800),
-          polynomial(square, 1. / 40320, -1. / 720, 1. / 24, -.5));
-  const V even = fma(square, even_tail, V::splat(1));
-  const V odd = select(square.equals(V{}), r, fma(r * square, odd_tail, r));
+  // A quarter turn in three parts. The first two have exact products with `whole`.
+  const V coarse =
+      fma(whole, V::splat(-0x1.0b4611a6p-34), fma(whole, V::splat(-0x1.921fb544p+0), x));
+  const V r = fma(whole, V::splat(-0x1.3198a2e037073p-69), coarse);
   const Bits quadrant = shifted.template as<Bits>() + Bits::splat(quarters);
-  const V wave = select((quadrant & Bits::splat(1)).equals(Bits{}), odd, even);
+  const V wave =
+      select((quadrant & Bits::splat(1)).equals(Bits{}), narrow_sine(r), narrow_cosine(r));
   const V reduced = flip(wave, quadrant >> 1 << 63);
-  const auto is_large = V::splat(1e6) < abs(x);
+  const auto is_large = V::splat(1e4) < abs(x);
   return sum_lanes(is_large) == 0 ? reduced : select(is_large, each_lane(x, exact), reduced);
 }
 
