@@ -62,7 +62,8 @@ void check_function(double tolerance, std::uint64_t seed = 0) {
 template <auto Program>
 std::vector<i64> straight_items() {
   namespace straight = cpu::detail::straight;
-  const ir::Program& ready = cpu::detail::rewritten<Program.graph(), detail::function_rewrites>();
+  const ir::Program& ready =
+      cpu::detail::ready_to_plan<Program.graph(), detail::function_rewrites>();
   std::vector<i64> items;
   for (ir::NodeId id = 1; id < ready.nodes.size(); ++id)
     if (straight::is_code(ready, id)) items.push_back(ready.attributes<straight::Header>(id).items);

@@ -203,7 +203,8 @@ constexpr auto core_for() {
     refuse(Reason<WithoutCollectives<Program::graph()>>{});
     return std::type_identity<NoCore>{};
   } else {
-    return planned_core<cpu::detail::rewritten<Program::graph(), function_rewrites>(), Weights>();
+    return planned_core<cpu::detail::ready_to_plan<Program::graph(), function_rewrites>(),
+                        Weights>();
   }
 }
 

@@ -25,7 +25,7 @@ constexpr const ir::Program& prepare(const ir::Program& program, ir::Program& co
 
 template <const ir::Program& P>
 constexpr const ir::Program& prepared() {
-  return rewritten<P, rewrites>();
+  return ready_to_plan<P, rewrites>();
 }
 
 }  // namespace graphdsl::cpu::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <graphdsl/backends/cpu/fixed/composites.hpp>
 #include <graphdsl/backends/cpu/straight/straighten.hpp>
 #include <graphdsl/backends/cpu/widen.hpp>
 #include <graphdsl/ir/freeze.hpp>
@@ -45,14 +46,27 @@ struct Rewritten {
   static constexpr void write(ir::Builder&) {}
 };
 
+/// Keeps all that has a kernel, except for a softmax or a gelu whose rows would not fill a vector.
+/// Straight-line code can take in their parts.
+constexpr bool keeps_unless_short(const ir::Program& program, ir::NodeId id) {
+  const Op op = planning::subject_of(program, id);
+  if (op == Op::add_n) return has_fixed_kernel(program, id);
+  if (op != Op::gelu && (op == Op::normalize || !ops::traits_of(op).works_by_rows)) return true;
+  const TensorType& type = program.type(program.operand(id, 0));
+  return size_of(type.dtype) == 2 || type.shape[-1] >= straight::wide_extent / 2 ||
+         !straight::may_have_regions(program);
+}
+
+inline constexpr Rewrite opening_short_rows[] = {lowering<keeps_unless_short>};
+
 inline constexpr ir::Program no_program;
 
-/// A captured program after an array of rewrites, one evaluation for each, and with straight-line
-/// code. It has no nodes if a rewrite passes the compiler's limits.
+/// A captured program after an array of rewrites, one evaluation for each. It has no nodes if one
+/// of them passes the compiler's limits.
 template <const ir::Program& P, const auto& Rewrites, std::size_t First = 0>
 constexpr const ir::Program& rewritten() {
   if constexpr (First == std::size(Rewrites)) {
-    return straight::straightened<P>();
+    return P;
   } else if constexpr (!Rewrites[First].is_needed(P)) {
     return rewritten<P, Rewrites, First + 1>();
   } else if constexpr (ir::Freezable<Rewritten<P, Rewrites, First>>) {
@@ -62,7 +76,13 @@ constexpr const ir::Program& rewritten() {
   }
 }
 
-/// Whether what `rewritten` gave can be planned.
+/// The same, and then with straight-line code.
+template <const ir::Program& P, const auto& Rewrites>
+constexpr const ir::Program& ready_to_plan() {
+  return straight::straightened<rewritten<rewritten<P, Rewrites>(), opening_short_rows>()>();
+}
+
+/// Whether what `ready_to_plan` gave can be planned.
 template <const ir::Program& P>
 concept CanPlan = (P.nodes.size() > 0) && planning::Plannable<P>;
 
