@@ -55,6 +55,9 @@ def commands(compiler: str, folder: Path) -> dict[str, list[str]]:
             precompiled,
             "two_layers_built.cpp",
         ),
+        "tiny, which is fixed code": ([*plain, OURS], "tiny.cpp"),
+        "tiny, prebuilt and precompiled": (precompiled, "tiny.cpp"),
+        "10,000 reprojections, as a `gd::Function`": ([*plain, OURS], "jacobians.cpp"),
         "GPT, 12 blocks, AdamW": ([*plain, OURS], "gpt12.cpp"),
         LIBTORCH: ([*plain, *libtorch_flags()], "libtorch.cc"),
     }

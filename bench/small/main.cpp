@@ -8,67 +8,12 @@
 
 #include "../timing.hpp"
 #include "../workloads/models.hpp"
-#include "problems.hpp"
+#include "models.hpp"
 
 namespace bench {
 namespace {
 
-using gd::f64, gd::feed, gd::fetch;
-
-constexpr auto reproject(const Tensor<f64, 12>& parameters, const Tensor<f64, 2>& observed) {
-  const auto [turn, shift, focal, near_term, far_term, point] =
-      split<0, 3, 3, 1, 1, 1, 3>(parameters);
-  Tensor angle = sqrt(sum(square(turn)));
-  Tensor axis = turn / angle;
-  Tensor turned = point * cos(angle) + cross(axis, point) * sin(angle) +
-                  axis * (sum(axis * point) * (1 - cos(angle)));
-  const auto [across, depth] = split<0, 2, 1>(turned + shift);
-  Tensor image = -across / depth;
-  Tensor radius = sum(square(image));
-  Tensor residuals = focal * (1 + radius * (near_term + far_term * radius)) * image - observed;
-  return std::pair{residuals, gd::jacobian(residuals, parameters)};
-}
-
-constexpr auto one_reprojection = gd::capture([](gd::Graph& g) {
-  const auto [residuals, jacobian] =
-      reproject(g.input<f64, 12>("parameters"), g.input<f64, 2>("observed"));
-  g.output("residuals", residuals);
-  g.output("out", jacobian);
-});
-
-constexpr auto many_reprojections = gd::capture([](gd::Graph& g) {
-  const std::pair rows{g.input<f64, many, 12>("parameters"), g.input<f64, many, 2>("observed")};
-  const auto [residuals, jacobians] =
-      gd::vmap(rows, [](auto row) { return reproject(row.first, row.second); });
-  g.output("residuals", residuals);
-  g.output("out", jacobians);
-});
-
-constexpr auto recurrence = gd::capture([](gd::Graph& g) {
-  Tensor w = g.input<f32, 8, 8>("w");
-  const auto step = [&](Tensor<f32, 8> h, Tensor<f32, 8> x) {
-    Tensor next = tanh(matmul(h, w) + x);
-    return std::pair{next, std::tuple{}};
-  };
-  g.output("out", gd::scan(g.zeros<f32, 8>(), g.input<f32, 64, 8>("x"), step).first);
-});
-
-constexpr auto chain = gd::capture([](gd::Graph& g) {
-  const auto [a, b, c, d, e, f, h, i] = chunk<0, 8>(g.input<f32, 32, 4>("x"));
-  Tensor product = a;
-  for (const Tensor<f32, 4, 4>& factor : {b, c, d, e, f, h, i}) product = matmul(product, factor);
-  g.output("out", product);
-});
-
-constexpr auto filter = gd::capture([](gd::Graph& g) {
-  Tensor f = g.input<f64, 4, 4>("motion");
-  Tensor h = g.input<f64, 2, 4>("sensor");
-  Tensor p =
-      matmul(matmul(f, g.input<f64, 4, 4>("covariance")), transpose(f)) + 0.01 * gd::eye<f64, 4>(g);
-  Tensor seen = matmul(h, p);
-  Tensor spread = matmul(seen, transpose(h)) + gd::eye<f64, 2>(g);
-  g.output("out", p - matmul(transpose(seen), solve(spread, seen)));
-});
+using gd::feed, gd::fetch;
 
 template <int Count>
 void run(auto& side, Reprojections<Count>& p) {
@@ -171,13 +116,14 @@ bool compare_all() {
   std::puts(
       "| problem | peer, ns | Function, ns | Session, ns | peer / Function | peer / Session |");
   std::puts("| --- | ---: | ---: | ---: | ---: | ---: |");
-  bool agrees = compare<one_reprojection>("reprojection", reprojections<1>(), 1000);
-  agrees &= compare<many_reprojections>("10,000 of them, each", reprojections<many>(), 1, many);
+  bool agrees = compare<gd::capture(one_reprojection)>("reprojection", reprojections<1>(), 1000);
+  agrees &= compare<gd::capture(many_reprojections)>("10,000 of them, each", reprojections<many>(),
+                                                     1, many);
   agrees &= compare<gd::capture(policy)>("policy", acting, 1000);
   agrees &= compare<gd::capture(tiny)>("tiny", learning, 10);
-  agrees &= compare<recurrence>("recurrence", recurring, 100);
-  agrees &= compare<chain>("chain", multiplying, 1000);
-  agrees &= compare<filter>("filter", filtering, 1000);
+  agrees &= compare<gd::capture(recurrence)>("recurrence", recurring, 100);
+  agrees &= compare<gd::capture(chain)>("chain", multiplying, 1000);
+  agrees &= compare<gd::capture(filter)>("filter", filtering, 1000);
   return agrees;
 }
 

@@ -84,7 +84,7 @@ constexpr const ir::Program& ready_to_plan() {
 
 /// Whether what `ready_to_plan` gave can be planned.
 template <const ir::Program& P>
-concept CanPlan = (P.nodes.size() > 0) && planning::Plannable<P>;
+concept CanPlan = (!P.nodes.empty()) && planning::Plannable<P>;
 
 }  // namespace graphdsl::cpu::detail
 GRAPHDSL_IEEE_END
