@@ -116,3 +116,17 @@ TEST_CASE("a function takes matrices in any order, and may write over its input"
   CHECK(function.run(feed<"x">(x), fetch<"y">(x)));
   CHECK(x == std::array<f32, 6>{2, 8, 4, 10, 6, 12});
 }
+
+TEST_CASE("straight-line code keeps NaNs, but a derivative's absent terms stay zero") {
+  static constexpr auto roots = gd::capture([](gd::Graph& g) {
+    Tensor x = g.input<f32, 2>("x");
+    g.output("scaled", concat<0>(1 / x, x) * 0);
+    g.output("slopes", gd::jacobian(sqrt(x), x));
+  });
+  gd::Function<roots> function;
+  std::array<f32, 4> scaled{};
+  std::array<f32, 4> slopes{};
+  CHECK(function.run(feed<"x">(Pair{0, 4}), fetch<"scaled">(scaled), fetch<"slopes">(slopes)));
+  CHECK(std::isnan(scaled[0]));
+  CHECK(slopes == std::array<f32, 4>{INFINITY, 0, 0, 0.25});
+}

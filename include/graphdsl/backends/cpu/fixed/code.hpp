@@ -52,6 +52,19 @@ constexpr int callers_of(const ir::Program& program, int body) {
   return count;
 }
 
+/// Whether a step may write memory that the one before it has read as another dtype.
+constexpr bool may_change_dtype(const ir::Program& program, const planning::Plan& plan, int at) {
+  const planning::Step& step = plan.schedule.steps[at];
+  if (plan.schedule.bodies.find(at) >= 0) return true;
+  const planning::Step& before = plan.schedule.steps[at - 1];
+  if (is_control_flow(program[before.node].op)) return true;
+  unsigned dtypes = 0;
+  for (int port = before.first_port; port < step.first_port + step.inputs + step.outputs; ++port)
+    if (plan.schedule.ports[port].node != 0)
+      dtypes |= 1U << static_cast<unsigned>(planned_port(program, plan, port).dtype);
+  return !std::has_single_bit(dtypes);
+}
+
 /// The aligned room that the first `count` values take.
 constexpr Index room_before(const Index* bytes, int count) {
   Index room = 0;
@@ -180,6 +193,10 @@ class Code {
     constexpr planning::Step step = plan.schedule.steps[At];
     constexpr Op op = step.kind == planning::Step::kernel ? P[step.node].op : Op::invalid;
     using Ports = std::make_integer_sequence<int, step.inputs + step.outputs>;
+#if defined(__clang__)
+    // The arena is reused, and Clang would move a load past a store of another type.
+    if constexpr (may_change_dtype(P, plan, At)) asm volatile("" : : : "memory");
+#endif
     if constexpr (computes(P, step)) {
       compute<Tag, KernelAt<P, At>, step.first_port>(frame, Ports{});
     } else if constexpr (op == Op::check) {

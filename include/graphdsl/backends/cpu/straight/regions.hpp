@@ -78,6 +78,8 @@ class RegionFinder {
   static constexpr Index largest_region = 2500;
   static constexpr Index all_regions = 5000;
 
+  static constexpr int enough_awkward = 2;
+
   constexpr void visit(NodeId id) {
     const Op op = program_[id].op;
     bool waits = false;
@@ -158,43 +160,59 @@ class RegionFinder {
     return shape[longest] >= wide_extent && admit(batch_, id, lane, longest, shape[longest]);
   }
 
-  /// Adds the node to `region` if it suits, after closing one that is full or of another kind.
-  constexpr bool admit(Region& region, NodeId id, DType lane, int axis, Index items) {
-    const Shape shape = item_shape(program_.shape(id), axis, items);
-    if (shape.size() > largest_item) return false;
-    const Op op = program_[id].op;
-    const NodeRole::Kind kind = axis == no_axis ? NodeRole::alone : NodeRole::mapped;
-    const bool continues = region.lane == lane && region.items == items;
-    // A long axis is left to loops, unless it comes of putting members together.
-    bool may_be_wide = op == Op::pad || op == Op::concat;
-    bool is_awkward =
-        !is_elementwise(op) && op != Op::add_n && op != Op::reshape && op != Op::broadcast;
+  /// A node's operands, for one item of a region.
+  struct Sources {
+    bool fit = true;
     Shape first;
-    Index loads = 0;
-    Index elements = shape.size();
+    Index outside = 0;            // Elements of those that are no members.
+    Index loads = 0;              // The same without constants.
+    bool has_own_size = false;    // Whether a member is as large as the result.
+    bool has_short_rows = false;  // Whether a loop would broadcast or stride within an item.
+  };
+
+  [[nodiscard]] constexpr Sources sources_of(NodeId id, int axis, Index items,
+                                             bool continues) const {
+    const Index size = program_.shape(id).size() / items;
+    Sources sources;
     for (int i = 0; i < program_.operands(id).count; ++i) {
       const NodeId x = program_.operand(id, i);
       const int own = operand_axis(program_, id, i, axis, items);
       const Shape part = item_shape(program_.shape(x), own, items);
-      const bool is_member = roles_[x].kind == kind;
-      if (own == bad_axis || part.size() > largest_item) return false;
-      if (is_member ? !continues || roles_[x].axis != own : roles_[x].kind == NodeRole::mapped)
-        return false;
-      if (!is_member && is_wide(part) && !is_elementwise(op)) return false;
-      if (i == 0) first = part;
-      may_be_wide = may_be_wide || (is_member && part.size() >= shape.size());
-      is_awkward =
-          is_awkward || (own >= 0 && (part.size() != shape.size() || (!is_member && has_gaps(x))));
-      loads += is_member || views_[x].layout == planning::uniform ? 0 : part.size();
-      elements += is_member ? 0 : part.size();
+      if (i == 0) sources.first = part;
+      sources.fit &= own != bad_axis && part.size() <= largest_item;
+      sources.has_short_rows |= own >= 0 && part.size() != size;
+      if (roles_[x].kind == kind_along(axis)) {
+        sources.fit &= continues && roles_[x].axis == own;
+        sources.has_own_size |= part.size() >= size;
+        continue;
+      }
+      sources.fit &=
+          roles_[x].kind != NodeRole::mapped && (is_elementwise(program_[id].op) || !is_wide(part));
+      sources.has_short_rows |= own >= 0 && views_[x].layout >= 0;
+      sources.outside += part.size();
+      sources.loads += views_[x].layout == planning::uniform ? 0 : part.size();
     }
-    const Costs costs = costs_of(program_, id, shape, first);
-    elements += is_elementwise(op) ? 0 : costs.instructions / 2;
-    if ((is_wide(shape) && !may_be_wide) || elements > largest_region / 3) return false;
+    return sources;
+  }
+
+  /// Adds the node to `region` if it suits, after closing one that is full or of another kind.
+  constexpr bool admit(Region& region, NodeId id, DType lane, int axis, Index items) {
+    const Op op = program_[id].op;
+    const Shape shape = item_shape(program_.shape(id), axis, items);
+    if (shape.size() > largest_item) return false;
+    const bool continues = region.lane == lane && region.items == items;
+    const Sources sources = sources_of(id, axis, items, continues);
+    // A long axis is left to loops, unless it comes of putting members together.
+    const bool may_be_wide = op == Op::pad || op == Op::concat || sources.has_own_size;
+    if (!sources.fit || (is_wide(shape) && !may_be_wide)) return false;
+
+    const Costs costs = costs_of(program_, id, shape, sources.first);
+    const Index elements =
+        shape.size() + sources.outside + (is_elementwise(op) ? 0 : costs.instructions / 2);
     const bool is_sparse = program_[id].phase == ir::Phase::backward;
-    const bool suits_vectors =
-        op == Op::matmul && !is_sparse && costs.in_registers >= 2 * costs.in_loops + 8;
-    if (axis == no_axis && suits_vectors) return false;
+    const bool suits_vectors = op == Op::matmul && axis == no_axis && !is_sparse &&
+                               costs.in_registers >= 2 * costs.in_loops + 8;
+    if (suits_vectors || elements > largest_region / 3) return false;
     if (!region.members.empty() && (!continues || region.elements + elements > largest_region))
       close();
 
@@ -203,22 +221,26 @@ class RegionFinder {
     region.members.push(id);
     region.elements += elements;
     region.costs.instructions += costs.instructions + shape.size();
-    region.costs.in_registers += (costs.in_registers + loads) / (is_sparse ? 2 : 1);
+    region.costs.in_registers += (costs.in_registers + sources.loads) / (is_sparse ? 2 : 1);
     region.costs.in_loops += costs.in_loops;
-    region.awkward += awkwardness(id, axis, is_awkward);
-    roles_[id] = {kind, axis};
+    region.awkward += awkwardness(id, axis, sources.has_short_rows);
+    roles_[id] = {kind_along(axis), axis};
     return true;
   }
 
-  [[nodiscard]] constexpr int awkwardness(NodeId id, int axis, bool is_awkward) const {
-    const Op op = program_[id].op;
-    const Shape& shape = program_.shape(id);
-    if (op != Op::matmul && !has_system_kernel(op))
-      return is_awkward && !is_view(op) ? 1 : op == Op::pad;
-    return axis < shape.count - 2 ? 2 : shape[-1] < wide_extent / 2;
+  static constexpr NodeRole::Kind kind_along(int axis) {
+    return axis == no_axis ? NodeRole::alone : NodeRole::mapped;
   }
 
-  [[nodiscard]] constexpr bool has_gaps(NodeId id) const { return views_[id].layout >= 0; }
+  /// A batch of whole matrices is enough by itself to make a region pay.
+  [[nodiscard]] constexpr int awkwardness(NodeId id, int axis, bool has_short_rows) const {
+    const Op op = program_[id].op;
+    const Shape& shape = program_.shape(id);
+    if (op == Op::matmul || has_system_kernel(op))
+      return axis < shape.count - 2 ? enough_awkward : shape[-1] < wide_extent / 2;
+    if (is_view(op)) return op == Op::pad;
+    return has_short_rows || (!is_elementwise(op) && op != Op::add_n);
+  }
 
   static constexpr bool is_wide(const Shape& shape) {
     for (int axis = 0; axis < shape.count; ++axis)
@@ -230,7 +252,7 @@ class RegionFinder {
     if (!single_.members.empty())
       finish(single_, single_.members.size() > 1 &&
                           2 * single_.costs.in_registers <= 3 * single_.costs.in_loops);
-    if (!batch_.members.empty()) finish(batch_, batch_.awkward >= 2);
+    if (!batch_.members.empty()) finish(batch_, batch_.awkward >= enough_awkward);
     out_.orders.back().append(actions_);
     actions_.clear();
   }
