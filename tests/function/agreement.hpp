@@ -14,8 +14,8 @@ inline constexpr auto name_at = [] {
 }();
 
 template <auto Program, int... In, int... Out, int... Variable>
-NamedTensors function_outcome(std::uint64_t seed, bool whole, std::integer_sequence<int, In...>,
-                              std::integer_sequence<int, Out...>,
+NamedTensors function_outcome(std::uint64_t seed, [[maybe_unused]] bool whole,
+                              std::integer_sequence<int, In...>, std::integer_sequence<int, Out...>,
                               std::integer_sequence<int, Variable...>) {
   static constexpr const ir::Program& program = Program.graph();
   const auto function = std::make_unique<Function<Program>>();
