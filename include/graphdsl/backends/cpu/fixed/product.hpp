@@ -120,7 +120,10 @@ class Multiply {
       if constexpr (m % rows != 0)
         tile<Tag, V, m % rows, vectors, packs>(x, b, m - m % rows, column);
     }
-    if constexpr (end < n) panels_from<Tag, end>(x);
+    // A vector that overlaps finished columns beats single ones, unless c may hold the addend.
+    constexpr Index shortest = Fitting<Tag, T, least(n, 16 / sizeof(T))>::lanes;
+    constexpr bool overlaps = !form.has_addend && n - end > 1 && n - end < shortest;
+    if constexpr (end < n) panels_from<Tag, (overlaps ? n - shortest : end)>(x);
   }
 
   /// A height that leaves no rows over saves the code for them.

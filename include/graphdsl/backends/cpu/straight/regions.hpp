@@ -180,7 +180,7 @@ class RegionFinder {
       const Shape part = item_shape(program_.shape(x), own, items);
       if (i == 0) sources.first = part;
       sources.fit &= own != bad_axis && part.size() <= largest_item;
-      sources.has_short_rows |= own >= 0 && part.size() != size;
+      sources.has_short_rows |= own >= 0 ? part.size() != size : part.size() > 1;
       if (roles_[x].kind == kind_along(axis)) {
         sources.fit &= continues && roles_[x].axis == own;
         sources.has_own_size |= part.size() >= size;
@@ -223,7 +223,8 @@ class RegionFinder {
     region.costs.instructions += costs.instructions + shape.size();
     region.costs.in_registers += (costs.in_registers + sources.loads) / (is_sparse ? 2 : 1);
     region.costs.in_loops += costs.in_loops;
-    region.awkward += awkwardness(id, axis, sources.has_short_rows);
+    const bool waits_on_short_rows = region.awkward > 0 && weight_of(op) > 1;
+    region.awkward += waits_on_short_rows ? 1 : awkwardness(id, axis, sources.has_short_rows);
     roles_[id] = {kind_along(axis), axis};
     return true;
   }
