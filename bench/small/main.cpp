@@ -10,9 +10,9 @@
 #include "../workloads/models.hpp"
 #include "models.hpp"
 
-namespace bench {
 namespace {
 
+using namespace bench;
 using gd::feed, gd::fetch;
 
 template <int Count>
@@ -128,6 +128,5 @@ bool compare_all() {
 }
 
 }  // namespace
-}  // namespace bench
 
-int main() { return bench::compare_all() ? 0 : 1; }
+int main() { return compare_all() ? 0 : 1; }

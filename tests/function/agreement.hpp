@@ -18,7 +18,7 @@ NamedTensors function_outcome(std::uint64_t seed, [[maybe_unused]] bool whole,
                               std::integer_sequence<int, In...>, std::integer_sequence<int, Out...>,
                               std::integer_sequence<int, Variable...>) {
   static constexpr const ir::Program& program = Program.graph();
-  const auto function = std::make_unique<Function<Program>>();
+  const auto function = std::make_unique<graphdsl::Function<Program>>();
   Dice dice{seed};
   NamedTensors all;
   for (const std::string run : {"first ", "second "}) {

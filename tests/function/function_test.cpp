@@ -130,3 +130,6 @@ TEST_CASE("straight-line code keeps NaNs, but a derivative's absent terms stay z
   CHECK(std::isnan(scaled[0]));
   CHECK(slopes == std::array<f32, 4>{INFINITY, 0, 0, 0.25});
 }
+
+static_assert(
+    std::is_same_v<decltype(feed<"x">(std::initializer_list<f32>{1}).data), std::vector<f32>>);

@@ -14,6 +14,13 @@ template <class T>
 auto feed(std::string_view name, std::initializer_list<T> list) {
   return feed(name, std::vector<T>(list));
 }
+/// Copies a temporary list, whose elements would not outlive its statement. Braces do not come
+/// here.
+template <Name N, class Data>
+  requires std::same_as<Data, std::initializer_list<typename Data::value_type>>
+auto feed(Data&& list) {
+  return feed<N>(std::vector(list));
+}
 
 namespace detail {
 
