@@ -2,11 +2,9 @@
 
 #include <graphdsl/backends/cpu/fixed/composites.hpp>
 #include <graphdsl/backends/cpu/rewrites.hpp>
-#include <graphdsl/backends/cpu/threads/float_mode.hpp>
 #include <graphdsl/dsl/capture.hpp>
 #include <graphdsl/function/outputs.hpp>
 #include <graphdsl/runtime/check.hpp>
-#include <tuple>
 
 GRAPHDSL_IEEE_BEGIN
 namespace graphdsl {
